@@ -1,0 +1,97 @@
+"""Write-once slots of raw bytes. The first write to a subject wins, which both deduplicates and fences."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from hubspoke_bus.connection import Answer, Connection
+from hubspoke_bus.errors import Malformed, Unavailable
+
+log = logging.getLogger("hubspoke")
+
+TAKEN = "maximum messages per subject exceeded"
+NO_MESSAGE, NO_STREAM = 10037, 10059
+READ_AHEAD = 64
+
+
+class Entry(Struct):
+    subject: str
+    seq: int
+    time: datetime
+    data: bytes = b""
+
+
+class Extent(Struct):
+    first_seq: int = 0
+    last_seq: int = 0
+    messages: int = 0
+    bytes: int = 0
+
+
+class _Found(Answer):
+    message: Entry | None = None
+
+
+class _Info(Answer):
+    state: Extent | None = None
+
+
+class _Names(Answer):
+    streams: list[str] | None = None
+
+
+def role_of(subject: str) -> str:
+    """A role's stream has its name."""
+    return subject.split(".", 2)[1]
+
+
+class Slots:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    async def put(self, subject: str, data: bytes) -> bool:
+        """False if the slot was taken, if only by an earlier try of this very write."""
+        while error := (await self.connection.request(subject, data, Answer)).error:
+            if TAKEN in error.description:
+                return False
+            problem = f"The broker cannot store {subject}: {error.description}."
+            if error.code < 500:
+                raise Malformed(problem)
+            if self.connection.patience < float("inf"):
+                raise Unavailable(f"{problem} Free some disk space, or run `hubspoke prune`.")
+            log.warning("%s Waiting for room.", problem)
+            await asyncio.sleep(2)
+        return True
+
+    async def get(self, subject: str) -> Entry | None:
+        return await self._find(role_of(subject), {"last_by_subj": subject})
+
+    async def scan(self, pattern: str, after: int = 0) -> AsyncIterator[Entry]:
+        """The entries that match, oldest first."""
+        role = role_of(pattern)
+        while entry := await self._find(role, {"seq": after + 1, "next_by_subj": pattern}):
+            yield entry
+            after = entry.seq
+
+    async def read_range(self, role: str, sequence: range) -> AsyncIterator[Entry]:
+        """Every entry with these sequence numbers; much quicker than a scan that matches most of them."""
+        for start in range(0, len(sequence), READ_AHEAD):
+            found = await asyncio.gather(*(self._find(role, {"seq": n}) for n in sequence[start : start + READ_AHEAD]))
+            for entry in filter(None, found):
+                yield entry
+
+    async def extent(self, role: str) -> Extent:
+        return (await self.connection.api(f"STREAM.INFO.{role}", {}, _Info)).state or Extent()
+
+    async def roles(self) -> list[str]:
+        """Every role that ever had a stream here."""
+        return (await self.connection.api("STREAM.NAMES", {}, _Names)).streams or []
+
+    async def _find(self, role: str, query: dict[str, object]) -> Entry | None:
+        found = await self.connection.api(f"STREAM.MSG.GET.{role}", query, _Found)
+        if found.error and found.error.err_code not in (NO_MESSAGE, NO_STREAM):
+            raise Unavailable(f"The broker cannot read the stream of {role}: {found.error.description}.")
+        return found.message
