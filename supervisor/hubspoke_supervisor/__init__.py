@@ -1,0 +1,1 @@
+"""Bosses: the supervisor and leads. `rules`, `plan` and `budget` decide; `boss` and `delegation` act."""
