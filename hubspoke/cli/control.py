@@ -1,0 +1,57 @@
+"""Commands for the person who answers for a team."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from hubspoke.cli.options import Commands, Json
+from hubspoke.cli.output import say, say_json, warn
+from hubspoke.home import Home
+from hubspoke.session import open_client
+from hubspoke_bus.messages import Approval, encode
+
+Note = Annotated[str, Parameter(help="Stored with the decision. The model reads a denial's.", show_default=False)]
+By = Annotated[str, Parameter(help="Who decides. By default your login name.", show_default=False)]
+
+
+async def cancel(task: str, /) -> None:
+    """Stop a task and all the work below it."""
+    async with open_client(Home()) as client:
+        warn(f"task {task} is being cancelled" if await client.cancel(task) else f"task {task} had already ended")
+
+
+async def approvals(*, json: Json = False) -> None:
+    """List the calls that wait for a person."""
+    async with open_client(Home()) as client:
+        pending = await client.approvals()
+    if json:
+        say_json(pending)
+    elif pending:
+        say("\n\n".join(map(describe_approval, pending)))
+    else:
+        warn("No call waits for approval.")
+
+
+async def approve(id: str, /, *, note: Note = "", by: By = "") -> None:
+    """Let a waiting call run."""
+    async with open_client(Home()) as client:
+        await client.approve(id, note, by)
+    warn(f"approved {id}")
+
+
+async def deny(id: str, /, *, note: Note = "", by: By = "") -> None:
+    """Refuse a waiting call."""
+    async with open_client(Home()) as client:
+        await client.deny(id, note, by)
+    warn(f"denied {id}")
+
+
+def describe_approval(request: Approval) -> str:
+    lines = [
+        f"{request.id}: {request.role} asks to call {request.tool}",
+        f"  arguments: {encode(request.arguments).decode()}",
+    ]
+    return "\n".join(lines + [f"  context:   {encode(request.context).decode()}"] * bool(request.context))
+
+
+COMMANDS: Commands = [cancel, approvals, approve, deny]

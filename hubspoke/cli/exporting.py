@@ -1,0 +1,5 @@
+"""Copying tasks out."""
+
+from hubspoke.cli.options import Commands
+
+COMMANDS: Commands = []

@@ -1,0 +1,5 @@
+"""Deleting tasks."""
+
+from hubspoke.cli.options import Commands
+
+COMMANDS: Commands = []

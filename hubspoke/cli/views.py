@@ -1,0 +1,70 @@
+"""A task as lines for a log, and as a tree for a terminal."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from hubspoke.cli.output import cost, duration, one_line, tokens
+from hubspoke.tree import Node
+from hubspoke_bus import messages as m
+
+if TYPE_CHECKING:
+    from rich.tree import Tree
+
+MARKS = {
+    "done": ("✓", "green"),
+    "partial": ("◐", "yellow"),
+    "failed": ("✗", "red"),
+    "cancelled": ("■", "red"),
+    "waiting": ("?", "magenta"),
+    "open": ("●", "cyan"),
+}
+
+
+def describe(message: m.Stored | str) -> str:
+    match message:
+        case m.Assignment():
+            return message.instruction
+        case m.Reply(calls=[]):
+            return f"{message.text} (sent back: {message.objection})" if message.objection else message.text
+        case m.Reply():
+            return "; ".join(f"{c.name} {c.arguments}" + " (refused)" * bool(c.refusal) for c in message.calls)
+        case m.Report():
+            return f"{message.status}: {message.reason or message.summary}"
+        case m.Outcome() | m.Notice():
+            return message.text
+        case m.Approval():
+            return f"{message.role} asks to call {message.tool} {m.encode(message.arguments).decode()}"
+        case m.Decision():
+            return f"{message.tool} {'approved' if message.approved else 'denied'} by {message.by}. {message.note}"
+        case m.Setup():
+            return message.model
+        case str():
+            return f"malformed: {message}"
+    return type(message).__name__.lower()
+
+
+def draw(node: Node, steps: bool = False) -> "Tree":
+    """With `steps`, all of them; without, only what an open assignment is doing now."""
+    from rich.text import Text
+    from rich.tree import Tree
+
+    def line(*parts: tuple[str, str]) -> Text:
+        return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+    mark, colour = MARKS[node.status]
+    took = duration(((node.ended or datetime.now(UTC)) - node.started).total_seconds()) if node.started else ""
+    figures = "  ".join(filter(None, [took, tokens(node.usage) * bool(node.usage.model_calls), cost(node.usage)]))
+    instruction = one_line(node.assignment.instruction, 200) if node.assignment else ""
+    head = line((f"{mark} ", colour), (one_line(node.id), "bold"), (f"  {figures}  ", "dim"), (instruction, ""))
+    branch = Tree(head, guide_style="dim")
+    working = not node.report and all(child.report for child in node.children)
+    shown = [s for s in node.steps if s.slot != "last" and not isinstance(s.message, m.Intent | m.Watch)]
+    rows: list[tuple[datetime | None, Tree]] = [(child.started, draw(child, steps)) for child in node.children]
+    for step in shown if steps else shown[-1:] if working or isinstance(shown and shown[-1].message, m.Notice) else []:
+        if not (isinstance(step.message, m.Reply) and step.message.calls and all(c.role for c in step.message.calls)):
+            arrow = "→ " if isinstance(step.message, m.Outcome) else ""
+            rows.append((step.time, Tree(line((arrow + one_line(describe(step.message), 200), "dim")))))
+    branch.children = [row for _, row in sorted(rows, key=lambda row: row[0] or datetime.now(UTC))]
+    if node.report and (steps or (node.path and node.report.status != "done")):
+        branch.add(line((one_line(describe(node.report), 200), colour)))
+    return branch

@@ -1,0 +1,237 @@
+"""The one client. The command line, the Python API and the servers are thin layers on it."""
+
+import asyncio
+import contextlib
+import getpass
+import secrets
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from hubspoke import history
+from hubspoke.home import Home
+from hubspoke.results import Result, ResultFile, TaskSummary, result_of
+from hubspoke.submission import Attachment, attach, carry_over, new_assignment
+from hubspoke.tree import Tree
+from hubspoke_bus.accounts import APPROVER, AUDITOR, CLIENT
+from hubspoke_bus.connection import Connection
+from hubspoke_bus.errors import ConfigError, HubspokeError
+from hubspoke_bus.feed import Feed
+from hubspoke_bus.messages import Approval, Assignment, Blob, Cancel, Decision, File, Replica, Report, Tombstone, Watch
+from hubspoke_bus.presence import roll_call
+from hubspoke_bus.store import Store, expect, shelf
+from hubspoke_bus.subjects import CANCEL, ROOT, TASK_ID, WATCH, Address, decision_slot
+from hubspoke_bus.tap import LiveText, Record, Tap
+
+PATIENCE_SECONDS = 30
+MAX_UNREPORTED = 100_000
+
+
+class Unfinished(HubspokeError):
+    """The task has no result yet."""
+
+
+class Client:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._stores: dict[str, Store] = {}
+        self._opening = asyncio.Lock()
+        self._feed: Feed | None = None
+        self._unreported: set[Address] = set()  # submitted here, and no report pushed since: no need to read the slot
+        self._waiters: set[asyncio.Future[tuple[str, bytes]]] = set()
+        self._failure: HubspokeError | None = None
+
+    async def submit(
+        self,
+        text: str,
+        *,
+        id: str | None = None,
+        files: Sequence[Attachment] = (),
+        context: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        after: str | None = None,
+        watch: bool = False,
+    ) -> str:
+        """Store a task and return its id. The same id and task again is harmless."""
+        address, store = _root(secrets.token_hex(8) if id is None else id), await self.store(CLIENT)
+        assignment = new_assignment(text, context or {}, labels or {}, watch)
+        if after:
+            asked, answered = await self._assignment(after), await self._report(after)
+            if not answered:
+                raise ConfigError(f"Task {after} has not finished. Wait for it: hubspoke result {after} --wait")
+            assignment.context = asked.context | assignment.context
+            assignment.inputs = await carry_over(store, address, _root(after), asked, answered)
+        if files:
+            attached = await attach(store, address, files)
+            names = {given.id for given in attached}
+            assignment.inputs = [given for given in assignment.inputs if given.id not in names] + attached
+        if id is None and self._feed and len(self._unreported) < MAX_UNREPORTED:
+            self._unreported.add(address)
+        if not await store.write(address, "assign", assignment):
+            stored = await self._assignment(address.task)
+            if replace(stored, watched=watch) != assignment:
+                raise ConfigError(f"Task {id} exists, with another text, context, labels or files. Choose another id.")
+        return address.task
+
+    async def result(self, task: str, wait: bool = True) -> Result:
+        """Waits for the task to end, unless `wait` is false."""
+        address, store, feed = _root(task), await self.store(CLIENT), await self._reports()
+        arrived: asyncio.Future[tuple[str, bytes]] = asyncio.Future()
+
+        def reported(subject: str, data: bytes) -> None:
+            if not arrived.done():
+                arrived.set_result((subject, data))
+
+        feed.listen(address, "report", reported)
+        self._waiters.add(arrived)
+        try:
+            if address not in self._unreported:
+                await feed.catch_up(address, "report")
+                if not arrived.done():
+                    await self._assignment(task)
+            if not arrived.done() and (self._failure or not wait):
+                raise self._failure or Unfinished(
+                    f"Task {task} has not finished. Wait for it: hubspoke result {task} --wait"
+                )
+            return result_of(task, expect(await store.unpack(*await arrived), Report))
+        finally:
+            self._unreported.discard(address)
+            self._waiters.discard(arrived)
+            feed.forget(address, "report", reported)
+
+    async def events(self, task: str, text: bool = True) -> AsyncGenerator[Record | LiveText, None]:
+        """Everything stored for a task, from its start to its report. With `text`, replies as they are written too."""
+        await (self.watch(task) if text else self._assignment(task, AUDITOR))
+        tap = Tap(await self.store(AUDITOR), task, chunks=False)
+        async with contextlib.aclosing(tap.follow(text)) as events:
+            async for event in events:
+                if isinstance(event, Record) and event.kind == "report" and event.address.role == ROOT:
+                    break
+                yield event
+        async for straggler in tap.read():  # streams have no common order
+            yield straggler
+        yield event
+
+    async def watch(self, task: str) -> None:
+        """Have the task's replies streamed from now on. An auditor can only see what others have asked for."""
+        store, asked = await self.store(CLIENT), await self._assignment(task)
+        if store.connection.credentials.user == CLIENT and not (asked.watched or await self._report(task)):
+            await store.write(_root(task), "control", Watch(), WATCH)
+
+    async def cancel(self, task: str) -> bool:
+        """False if the task had already ended."""
+        await self._assignment(task)
+        if await self._report(task):
+            return False
+        await (await self.store(CLIENT)).write(_root(task), "control", Cancel(), CANCEL)
+        return True
+
+    async def approvals(self) -> list[Approval]:
+        """The calls that wait for a person, oldest first."""
+        return await history.pending_approvals(await self.store(APPROVER))
+
+    async def approve(self, approval: str, note: str = "", by: str = "") -> None:
+        await self._decide(approval, True, note, by)
+
+    async def deny(self, approval: str, note: str = "", by: str = "") -> None:
+        await self._decide(approval, False, note, by)
+
+    async def tasks(self) -> AsyncGenerator[TaskSummary, None]:
+        """Newest first."""
+        async for summary in history.tasks(await self.store(AUDITOR)):
+            yield summary
+
+    async def tree(self, task: str) -> Tree:
+        await self._assignment(task, AUDITOR)
+        tree = Tree(task)
+        async for record in Tap(await self.store(AUDITOR), task, chunks=False).read():
+            tree.add(record)
+        return tree
+
+    async def replicas(self) -> list[Replica]:
+        return await roll_call((await self.store(AUDITOR)).connection)
+
+    async def read_file(self, task: str, file: ResultFile) -> bytes:
+        return await (await self.store(CLIENT)).read_bytes(shelf(_root(task), "report"), Blob(file.sha256, file.size))
+
+    async def save_files(self, result: Result, folder: str | Path) -> None:
+        """Sets each file's `path`. A name that is taken gets a number, so nothing is overwritten."""
+        for file in result.files:
+            path = _unused(Path(folder, file.name))
+            source = File(file.sha256, file.size, file.name)
+            await (await self.store(CLIENT)).download(shelf(_root(result.task), "report"), source, path)
+            file.path = str(path)
+
+    async def store(self, name: str) -> Store:
+        """The bus, with the rights of `name` if we have those credentials."""
+        if name not in self._stores:
+            async with self._opening:
+                credentials = self.home.credentials(name)
+                if credentials.user not in self._stores:
+                    self._stores[credentials.user] = Store(await Connection(credentials, PATIENCE_SECONDS).open())
+                self._stores[name] = self._stores[credentials.user]
+        return self._stores[name]
+
+    def fail(self, error: HubspokeError) -> None:
+        """No result will come."""
+        self._failure = error
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_exception(error)
+
+    async def close(self) -> None:
+        for store in set(self._stores.values()):
+            await store.connection.close()
+
+    async def _reports(self) -> Feed:
+        if not self._feed:
+            store = await self.store(CLIENT)
+            async with self._opening:
+                if not self._feed:
+                    feed = Feed(store, lambda address, _: self._unreported.discard(address))
+                    await feed.start([f"tap.{ROOT}.report.*"])
+                    store.connection.on_gap.append(self._unreported.clear)
+                    self._feed = feed
+        return self._feed
+
+    async def _assignment(self, task: str, rights: str = CLIENT) -> Assignment:
+        stored = await (await self.store(rights)).read(_root(task), "assign")
+        if stored is None:
+            raise ConfigError(f"There is no task {task}. List them with `hubspoke tasks`.")
+        if isinstance(stored, Tombstone):
+            raise ConfigError(f"Task {task} was pruned, and its id cannot be used again.")
+        return expect(stored, Assignment)
+
+    async def _report(self, task: str) -> Report | None:
+        stored = await (await self.store(CLIENT)).read(_root(task), "report")
+        return expect(stored, Report) if stored else None
+
+    async def _decide(self, approval: str, approved: bool, note: str, by: str) -> None:
+        store = await self.store(APPROVER)
+        request = await history.pending_approval(store, approval)
+        decision = Decision(approved, request.tool, request.arguments, by or getpass.getuser(), note)
+        if not await store.claim(_root(request.task), "control", decision, decision_slot(approval)):
+            raise HubspokeError(f"Someone else has just decided {approval}.")
+
+
+def _root(task: str) -> Address:
+    if not TASK_ID.fullmatch(task):
+        raise ConfigError(f"{task!r} is no task id: use 1 to 64 letters, digits, _ or -.")
+    return Address(ROOT, task)
+
+
+def _unused(path: Path) -> Path:
+    """Creates the file, so that two savers cannot pick the same name."""
+    candidate, number = path, 1
+    while True:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot save to {path.parent}: {error.strerror}. Choose another folder.") from None
+        with contextlib.suppress(FileExistsError):
+            candidate.touch(exist_ok=False)
+            return candidate
+        number += 1
+        candidate = path.with_stem(f"{path.stem}-{number}")

@@ -1,0 +1,75 @@
+"""Lists that are read from the supervisor's stream: its tasks, and the calls that wait for a person."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+
+from hubspoke.results import TaskSummary
+from hubspoke_bus.errors import ConfigError
+from hubspoke_bus.messages import Approval, Assignment, Report, Tombstone
+from hubspoke_bus.slots import Entry
+from hubspoke_bus.store import Store, expect
+from hubspoke_bus.subjects import CANCEL, ROOT, TASK_ID, Address, approval_slot, decision_slot
+from hubspoke_bus.tap import Record, to_record
+
+WINDOW = 256  # sequence numbers; a stream can only be scanned forwards
+APPROVAL_ID = re.compile(rf"({TASK_ID.pattern})\.[0-9_-]{{1,500}}")
+
+
+async def tasks(store: Store) -> AsyncIterator[TaskSummary]:
+    extent = await store.extent(ROOT)
+    for end in range(extent.last_seq, extent.first_seq - 1, -WINDOW):
+        entries = []
+        async for entry in store.scan(f"hubspoke.{ROOT}.assign.*", max(0, end - WINDOW)):
+            if entry.seq > end:
+                break
+            entries.append(entry)
+        for summary in await asyncio.gather(*(_read_summary(store, entry) for entry in reversed(entries))):
+            if summary:
+                yield summary
+
+
+def summarize(asked: Record, answered: Record | None) -> TaskSummary:
+    task, report = asked.message, answered.message if answered else None
+    text, labels = (task.instruction, task.labels) if isinstance(task, Assignment) else (str(task), {})
+    summary = TaskSummary(asked.address.task, "open", text, labels, asked.time, None, None)
+    if answered and isinstance(report, Report):
+        summary.status, summary.usage = report.status, report.usage
+        summary.seconds = (answered.time - asked.time).total_seconds()
+    return summary
+
+
+async def pending_approvals(store: Store) -> list[Approval]:
+    requests = [await to_record(store, entry) async for entry in store.scan(f"hubspoke.{ROOT}.approval.>")]
+    approvals = [record.message for record in requests if isinstance(record.message, Approval)]
+    return [approval for approval in approvals if not await _settled(store, approval)]
+
+
+async def pending_approval(store: Store, approval_id: str) -> Approval:
+    found = APPROVAL_ID.fullmatch(approval_id)
+    stored = found and await store.read(Address(ROOT, found[1]), "approval", approval_slot(approval_id))
+    if not stored:
+        raise ConfigError(f"There is no approval {approval_id!r}. List them with `hubspoke approvals`.")
+    if why := await _settled(store, approval := expect(stored, Approval)):
+        raise ConfigError(f"{approval_id} no longer waits: {why}.")
+    return approval
+
+
+async def _read_summary(store: Store, entry: Entry) -> TaskSummary | None:
+    asked = await to_record(store, entry)
+    if isinstance(asked.message, Tombstone):
+        return None
+    report = await store.get(asked.address.subject("report"))
+    return summarize(asked, await to_record(store, report) if report else None)
+
+
+async def _settled(store: Store, approval: Approval) -> str:
+    root = Address(ROOT, approval.task)
+    for subject, why in (
+        (root.subject("control", decision_slot(approval.id)), "it has been decided"),
+        (root.subject("report"), "its task has ended"),
+        (root.subject("control", CANCEL), "its task was cancelled"),
+    ):
+        if await store.get(subject):
+            return why
+    return ""
