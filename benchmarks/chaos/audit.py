@@ -1,0 +1,105 @@
+"""Holds what the bus stored against the model's and the tools' own records."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from benchmarks.chaos.faults import Fault
+from benchmarks.chaos.workload import MODEL_CALLS, Attempt, Model
+from hubspoke.results import Result
+from hubspoke_bus.messages import Outcome, Reply, Report
+from hubspoke_bus.subjects import ROOT
+from hubspoke_bus.tap import Record
+
+WAKING_SECONDS = 1
+NEVER = float("inf")
+
+
+class Audit:
+    def __init__(self, model: Model, ledger: Path, faults: list[Fault]) -> None:
+        self.counts: Counter[str] = Counter()
+        self.violations: list[str] = []
+        self._model, self._faults = model, faults
+        self._tool_runs: dict[str, list[Attempt]] = defaultdict(list)  # by idempotency key
+        for key, *attempt in map(json.loads, ledger.read_text().splitlines()):
+            self._tool_runs[key].append(Attempt(*attempt))
+        self._replies: dict[tuple[str, str, int], tuple[float, str]] = {}  # when it was stored, and its receipt
+        self._outcomes: dict[str, tuple[float, Outcome]] = {}
+        self._turns: Counter[tuple[str, str]] = Counter()
+        self._spent: dict[str, list[int]] = defaultdict(list)
+        self._endings: dict[str, list[Report]] = defaultdict(list)
+        self._unanswered: Counter[tuple[str, str]] = Counter()
+
+    def add(self, record: Record) -> None:
+        (role, task, path), message = record.address, record.message
+        self._unanswered[task, path] += (record.kind == "assign") - (record.kind == "report")
+        reply = message.last_reply if isinstance(message, Report) else message
+        if isinstance(reply, Reply):
+            turn = self._turns[task, path]
+            self._turns[task, path] += 1
+            self._replies[task, path, turn] = record.time.timestamp(), str(reply.usage.output_tokens)
+            self._spent[task].append(reply.usage.output_tokens)
+        if isinstance(message, Outcome) and role in ("clerk", "teller"):
+            self._outcomes[f"{task}.{path}_0-0"] = record.time.timestamp(), message
+        if isinstance(message, Report) and role == ROOT:
+            self._endings[task].append(message)
+
+    def finish(self, results: dict[str, Result | None]) -> None:
+        for task, result in results.items():
+            self._check_task(task, result)
+        for assignment, unanswered in self._unanswered.items():
+            self._require(not unanswered, f"assignment {assignment} has no report")
+        for key in self._model.attempts.keys() | self._replies.keys():
+            self._check_attempts("model calls", key, self._model.attempts[key], *self._replies.get(key, (NEVER, "")))
+        for key in self._tool_runs.keys() | self._outcomes.keys():
+            (stored_at, outcome), runs = self._outcomes.get(key, (NEVER, None)), self._tool_runs[key]
+            receipt = outcome.text if outcome and not outcome.failed else ""
+            if key.count("-") == 3:  # a teller's
+                self.counts["side effects"] += len(runs)
+                self._require(len(runs) <= 1, f"the side effect {key} ran twice: {runs}")
+                self._require(bool(receipt or not runs or (outcome and outcome.unknown)), f"{key} was not owned up to")
+            self._check_attempts("tool calls", key, runs, stored_at, receipt)
+
+    def _check_task(self, task: str, result: Result | None) -> None:
+        endings, spent = self._endings[task], self._spent[task]
+        if not result or [report.output for report in endings] != [result.answer]:
+            self.violations.append(f"task {task} is lost: its client got {result}, and it ended {len(endings)} times")
+            return
+        usage, let_down = result.usage, task in self._model.let_down
+        self._require((usage.model_calls, usage.output_tokens) == (len(spent), sum(spent)), f"usage of {task}: {usage}")
+        outcomes = [self._outcomes.get(f"{task}.{path}_0-0") for path in ("0-0_0-0", "0-0_0-1", "0-1")]
+        if any(found and found[1].unknown for found in outcomes):
+            ending, right = "with an interrupted side effect", result.status != "done"
+        elif result.status == "done" and len(spent) == MODEL_CALLS:
+            ending, right = "done", all(found and found[1].text in result.answer for found in outcomes)
+        else:
+            ending, right = "short of a part because the model failed", let_down
+        self.counts[f"tasks {ending}"] += 1
+        self._require(right, f"task {task} ended {result.status}: {result.reason or result.answer}")
+
+    def _check_attempts(self, what: str, key: object, attempts: list[Attempt], stored_at: float, receipt: str) -> None:
+        self.counts[what] += len(attempts)
+        self._require(receipt in ("", *(one.receipt for one in attempts)), f"{key} has a result that no call gave")
+        for before, again in itertools.pairwise(sorted(attempts)):
+            if why := self._excuse(before, again, stored_at):
+                self.counts[f"{what} made again, {why}"] += 1
+            else:
+                self.violations.append(f"{key}, stored at {stored_at}, was made again: {attempts}")
+
+    def _excuse(self, before: Attempt, again: Attempt, stored_at: float) -> str:
+        """Why a call may have been made again. A pause may fall between deciding on a call and sending it."""
+        theirs = [fault for fault in self._faults if fault.victim in (before.replica, again.replica)]
+        if any(fault.kind == "pause" and 0 <= again.time - fault.ended < WAKING_SECONDS for fault in theirs):
+            return "unstored, at a waking" if again.time < stored_at else "just stored, at a waking"
+        if again.time >= stored_at:
+            return ""
+        # A killed process's last request may reach the model just after the kill.
+        between = [fault for fault in self._faults if fault.began < again.time and before.time < fault.ended + 0.5]
+        if any(fault.victim == before.replica and fault.kind != "terminate" for fault in between):
+            return "unstored, after a kill or pause"
+        return "unstored, after a broker's fault" if any(fault.victim == "broker" for fault in between) else ""
+
+    def _require(self, condition: bool, violation: str) -> None:
+        if not condition:
+            self.violations.append(violation)
