@@ -48,6 +48,16 @@ class Answer(Struct, kw_only=True):
     error: ApiError | None = None
 
 
+class _Tolerant(Client):
+    """nats-py stops reading for good at a subject or header that it cannot decode, and any sender can store one."""
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        try:
+            await super()._process_msg(sid, subject, reply, data, headers)
+        except (UnicodeDecodeError, IndexError):
+            await super()._process_msg(sid, subject.decode(errors="replace").encode(), reply, data, b"")
+
+
 class Connection:
     """`patience` is how long the broker may be away before a request gives up; actors never do."""
 
@@ -56,7 +66,7 @@ class Connection:
         self.patience = patience
         self.on_gap: list[Callable[[], None]] = []  # called when pushed messages may have been missed
         self.epoch = 0  # counts those gaps
-        self._nats = Client()
+        self._nats = _Tolerant()
         self._api = HUB_API if credentials.user == ADMIN else API
         self._inbox = self.new_inbox()
         self._numbers = itertools.count()
@@ -153,7 +163,7 @@ class Connection:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def api(self, call: str, body: object, kind: type[T]) -> T:
-        return await self.request(self._api + call, msgspec.json.encode(body), kind)
+        return await self.request(self._api + call, b"" if body is None else msgspec.json.encode(body), kind)
 
     def note_gap(self) -> None:
         self.epoch += 1

@@ -69,10 +69,14 @@ class Store(Slots):
         return b"".join([piece async for piece in self._pieces(shelf, blob)])
 
     async def copy(self, blob: Blob, source: str, target: str) -> None:
+        await self.reserve(_stored_size(blob))
         number = 0
         async for piece in self._pieces(source, blob):
             await self.put(_chunk(target, blob, number), encode(Chunk(piece)))
             number += 1
+
+    async def reserve(self, size: int) -> None:
+        """Raises if this many bytes should not be stored. Work that was accepted may use all the room there is."""
 
     async def _pack(self, address: Address, kind: str, message: Message) -> bytes:
         data = encode(message)
@@ -83,6 +87,7 @@ class Store(Slots):
     async def _write_bytes(self, shelf: str, data: bytes, name: str) -> Blob:
         check_size(name, len(data))
         blob = Blob(hashlib.sha256(data).hexdigest(), len(data))
+        await self.reserve(_stored_size(blob))
         for number, start in enumerate(range(0, len(data), CHUNK_BYTES)):
             await self.put(_chunk(shelf, blob, number), encode(Chunk(data[start : start + CHUNK_BYTES])))
         return blob
@@ -109,6 +114,10 @@ def expect(message: Stored | None, kind: type[M]) -> M:
 
 def _chunk(shelf: str, blob: Blob, number: int) -> str:
     return f"{shelf}.x{blob.sha256}.{number}"
+
+
+def _stored_size(blob: Blob) -> int:
+    return blob.size * 4 // 3  # chunks are in base64
 
 
 def check_size(name: str, size: int) -> None:

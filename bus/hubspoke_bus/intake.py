@@ -1,0 +1,73 @@
+"""A client's store. It refuses new tasks early, so that those already accepted have room to finish."""
+
+import asyncio
+import time
+
+from msgspec import Struct
+
+from hubspoke_bus.accounts import CONSUMER
+from hubspoke_bus.connection import Answer, Connection
+from hubspoke_bus.errors import Unavailable
+from hubspoke_bus.store import Store
+from hubspoke_bus.subjects import ROOT, parse
+
+MAX_OPEN_TASKS = 100_000
+FULL_AT = 0.9  # of the store's cap
+LOOK_EVERY_SECONDS = 1  # between looks we count our own writes, so a busy client pays no round trip for each task
+
+
+class _Limits(Struct):
+    max_storage: int = -1
+
+
+class _Account(Answer):
+    storage: int = 0
+    limits: _Limits | None = None
+
+
+class _Backlog(Answer):
+    num_pending: int = 0
+    num_ack_pending: int = 0
+
+
+class Intake(Store):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._looking, self._look_at = asyncio.Lock(), 0.0
+        self._open, self._room = 0, 0.0
+
+    async def put(self, subject: str, data: bytes) -> bool:
+        if parse(subject)[1] == "assign":
+            try:
+                await self.reserve(len(data))
+            except Unavailable:
+                if await self.get(subject):  # the same task again needs no room
+                    return False
+                raise
+            self._open += 1
+        return await super().put(subject, data)
+
+    async def reserve(self, size: int) -> None:
+        async with self._looking:
+            if self._obstacle(size) or time.monotonic() > self._look_at:
+                await self._look()
+        if obstacle := self._obstacle(size):
+            raise Unavailable(f"The task was refused: {obstacle}")
+        self._room -= size
+
+    def _obstacle(self, size: int) -> str:
+        if self._open >= MAX_OPEN_TASKS:
+            return f"{self._open:,} tasks are open, and the limit is {MAX_OPEN_TASKS:,}. Wait for some to end."
+        if size > self._room:
+            return "the store has no room for it. Run `hubspoke prune`, or raise max_store_mb under [broker]."
+        return ""
+
+    async def _look(self) -> None:
+        account, backlog = await asyncio.gather(
+            self.connection.api("INFO", None, _Account),
+            self.connection.api(f"CONSUMER.INFO.{ROOT}.{CONSUMER}", None, _Backlog),
+        )
+        cap = (account.limits or _Limits()).max_storage
+        self._room = cap * FULL_AT - account.storage if cap > 0 else float("inf")
+        self._open = backlog.num_pending + backlog.num_ack_pending
+        self._look_at = time.monotonic() + LOOK_EVERY_SECONDS
