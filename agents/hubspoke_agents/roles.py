@@ -28,12 +28,23 @@ class Supervisor(Role, kw_only=True):
     direct_answers: bool = False
 
 
+class WebSearch(Struct, kw_only=True, forbid_unknown_fields=True):
+    provider: Literal["searxng", "brave", "tavily"]
+    url: str = ""
+    api_key_env: str = ""
+
+
 class McpServer(Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str = ""  # for logs and health output
     command: list[str] = []
     env: dict[str, str] = {}
     url: str = ""
     headers: dict[str, str] = {}
     allow: list[str] | None = None  # None takes every tool
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("an MCP server needs either `command` or `url`")
 
 
 class Worker(Supervisor):
@@ -50,4 +61,7 @@ class Worker(Supervisor):
     tool_timeout_seconds: Seconds = 600
     mcp: list[McpServer] = []
     sandbox: Literal["auto", "bubblewrap", "monty", "none"] = "auto"
-    allow_hosts: list[str] = []
+    python_seconds: Seconds = 60
+    python_megabytes: Annotated[int, Meta(ge=128)] = 2048
+    allow_hosts: list[str] = []  # private ones that fetch may reach: "host" or "host:port"
+    web_search: WebSearch | None = None

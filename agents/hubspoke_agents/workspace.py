@@ -1,6 +1,7 @@
 """An assignment's private folder. The bus holds its files; the folder is a copy, made when a tool first needs it."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 import stat
@@ -65,14 +66,14 @@ class Workspace:
     async def save_changes(self, outcome: Outcome) -> None:
         """Store the files that are new or changed since `open`, and note them in the outcome."""
         assert self._folder
-        now = _listing(self._folder)
-        changed = [name for name, state in now.items() if self._known.get(name) != state]
         try:
+            now = _listing(self._folder)
+            changed = [name for name, state in now.items() if self._known.get(name) != state]
             if len(changed) > MAX_CHANGED_FILES:
                 raise ConfigError(f"{len(changed)} files changed, and one call may change {MAX_CHANGED_FILES}.")
             own = shelf(self._address, "step")
             outcome.files = [await self._store.upload(own, name, self._folder / name) for name in changed]
-        except ConfigError as error:
+        except (ConfigError, OSError, RecursionError) as error:  # the last two: folders nested too deeply
             outcome.text, outcome.failed = f"{outcome.text}\nError: its files were not kept. {error}", True
             self.close()  # so that the folder is again what the journal says
         else:
@@ -89,7 +90,7 @@ class Workspace:
 
     def close(self) -> None:
         if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            remove_tree(self._folder)
         self._folder = None
         self._applied.clear()
 
@@ -106,24 +107,34 @@ class Workspace:
         for name in outcome.removed:
             (folder / name).unlink(missing_ok=True)
         for file in outcome.files:
+            remove_tree(folder / file.name)  # an emptied folder of that name
             await self._store.download(shelf(self._address, "step"), file, folder / file.name)
         self._applied.append(outcome)
+
+
+def remove_tree(folder: Path) -> None:
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _listing(folder: Path) -> dict[str, tuple[int, int]]:
     """The regular files. All else is deleted: a link made by sandboxed code may point anywhere on this host."""
     found = {}
+    folder.chmod(0o700)
     for parent, folders, files in os.walk(folder):
         for path in sorted(Path(parent, name) for name in folders + files):
             state, name = path.lstat(), path.relative_to(folder).as_posix()
-            if stat.S_ISREG(state.st_mode) and _storable(name):
+            if stat.S_ISREG(state.st_mode) and is_storable(name):
                 found[name] = state.st_size, state.st_mtime_ns
-            elif not stat.S_ISDIR(state.st_mode):
+                path.chmod(state.st_mode & 0o777 | 0o600)  # code may have locked it
+            elif stat.S_ISDIR(state.st_mode):
+                path.chmod(0o700)
+            else:
                 path.unlink()
     return found
 
 
-def _storable(name: str) -> bool:
+def is_storable(name: str) -> bool:
     try:
         msgspec.convert(name.encode().decode(), FileName)
     except ValueError:

@@ -9,6 +9,12 @@ from msgspec import Struct
 from hubspoke_agents.roles import Worker
 from hubspoke_bus.messages import ToolSpec
 
+UNHEALTHY = "unhealthy:"
+
+
+class Interrupted(Exception):
+    """A call was sent, and no answer came: it may have taken effect."""
+
 
 class Context(Mapping[str, Any]):
     """What the task's caller vouches for. No model sees or sets it."""
@@ -52,3 +58,4 @@ class Site(Struct):
     root: Path  # the worker's `data` and modules are relative to it
     home: Path  # no tool may show what is in here
     cache: Path  # this role's own, inside the home; it outlives the process
+    notes: list[str] = []  # for people: each tool's note, and why a tool is missing. A fault starts with UNHEALTHY

@@ -44,9 +44,12 @@ async def open_tools(site: Site) -> dict[str, Tool]:
             tool.spec.name = name
         if tool:
             tools[name] = tool
+    site.notes += [tool.note for tool in tools.values() if tool.note]
     return tools
 
 
-def pager(site: Site) -> Tool | None:
+def pager(site: Site) -> Tool:
     """Reads the long texts in an assignment's folder, for a worker that does not list read_file."""
-    return None
+    from hubspoke_agents.tools.files import reader
+
+    return reader(data=dict)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from hubspoke_agents.schema import to_text
 from hubspoke_agents.tools.base import Site
 
 
@@ -13,11 +14,11 @@ def data_files(site: Site) -> dict[str, Path]:
     for listed in site.worker.data:
         if "://" not in str(listed):
             named = Path(os.path.abspath(site.root / listed))
-            for inside, path in _visible(named.resolve(), site.home):
+            for inside, path in _visible(named.resolve(), site.home.resolve()):
                 name = Path(named.name, inside)
                 if found.get(name.as_posix(), path) != path:  # two sources of one name
                     name = named.parent.name / name
-                found[name.as_posix()] = path
+                found[to_text(name.as_posix())] = path
     return found
 
 

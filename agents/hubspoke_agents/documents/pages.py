@@ -1,0 +1,141 @@
+"""From a document to its pages: a PDF's own, or for any other format pieces of a fixed size."""
+
+import io
+import logging
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hubspoke_agents.schema import to_text
+from hubspoke_agents.text import decode_text
+
+PAGE_CHARS = 20_000
+MAX_BYTES = 64 * 1024 * 1024
+MAX_PDF_PAGES = 5000
+HTML = {".html", ".htm", ".xhtml"}
+TABLES = {".xlsx", ".xls", ".ods", ".parquet", ".sqlite", ".sqlite3", ".db"}
+HTML_BLOCKS = "p div br hr li dt dd tr pre title h1 h2 h3 h4 h5 h6 section article header footer nav blockquote table"
+WORD_PARTS = re.compile(r"word/(document|footnotes|endnotes|header|footer)\d*\.xml")
+
+
+class Unreadable(Exception):
+    """Gives the cause, in words that can follow "Cannot read NAME: "."""
+
+
+def stamp(path: Path) -> str:
+    """Changes when the file does."""
+    state = path.stat()
+    return f"{state.st_size} {state.st_mtime_ns} {state.st_ino}"
+
+
+def read_pages(path: Path) -> list[str]:
+    try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise Unreadable(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+        return pages_of(path.read_bytes(), path.suffix.lower())
+    except OSError as error:
+        raise Unreadable(error.strerror) from None
+
+
+def pages_of(data: bytes, suffix: str) -> list[str]:
+    if suffix in TABLES:
+        raise Unreadable("it holds tables, which run_sql or run_python can read")
+    try:
+        if suffix == ".pdf" or data.startswith(b"%PDF-"):
+            return _pdf_pages(data)
+        if suffix == ".docx":
+            text = _word_text(data)
+        else:
+            text = html_text(decode_text(data)) if suffix in HTML else decode_text(data)
+    except Unreadable:
+        raise
+    except Exception as error:  # parsers raise all kinds on damaged files
+        raise Unreadable(f"it is damaged, protected or not a document ({error})") from None
+    return list(pieces(re.sub("\r\n?", "\n", text), PAGE_CHARS)) or [""]
+
+
+def pieces(text: str, size: int) -> Iterator[str]:
+    """Cut at the end of a paragraph, line, sentence or word if there is one in a piece's second half."""
+    start = 0
+    while start < len(text):
+        end = start + size
+        for gap in ("\n\n", "\n", ". ", " ") if end < len(text) else ():
+            if (found := text.rfind(gap, start + size // 2, end)) >= 0:
+                end = found + len(gap)
+                break
+        yield text[start:end]
+        start = end
+
+
+def html_text(html: str) -> str:
+    """All that a reader would see."""
+    from lxml import etree
+
+    parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    if (root := etree.fromstring(html.encode(errors="replace"), parser)) is None:
+        return ""
+    etree.strip_elements(root, "script", "style", "template", with_tail=False)
+    for node in root.iter():
+        if not node.xpath("boolean(ancestor-or-self::pre)"):
+            node.text, node.tail = (re.sub(r"\s+", " ", text or "") for text in (node.text, node.tail))
+    for block in root.iter(*HTML_BLOCKS.split()):
+        block.text, block.tail = f"\n{block.text or ''}", f"\n{block.tail or ''}"
+    for cell in root.iter("td", "th"):
+        cell.tail = " | "
+    return _without_blank_lines("".join(root.itertext()))
+
+
+def _pdf_pages(data: bytes) -> list[str]:
+    from pypdf import PdfReader
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+    reader = PdfReader(io.BytesIO(data))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise Unreadable("it needs a password")
+    if len(reader.pages) > MAX_PDF_PAGES:
+        raise Unreadable(f"it has {len(reader.pages):,} pages, and the limit is {MAX_PDF_PAGES:,}")
+    pages = [_pdf_text(page) for page in reader.pages]
+    if not any(pages):
+        raise Unreadable("it has no text, so it may be a scan that needs OCR")
+    return [page or "[This page has no text. It may be a picture.]" for page in pages]
+
+
+def _pdf_text(page: Any) -> str:
+    """The layout keeps a table's rows together, but can leave text out, such as what is rotated."""
+    if not (plain := page.extract_text()).strip():
+        return ""
+    laid_out = page.extract_text(extraction_mode="layout")
+    complete = len("".join(laid_out.split())) >= len("".join(plain.split()))
+    return to_text(_without_blank_lines(re.sub(" {4,}", "   ", laid_out) if complete else plain))
+
+
+def _word_text(data: bytes) -> str:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        parts = [part for part in archive.infolist() if WORD_PARTS.fullmatch(part.filename)]
+        if not parts:
+            raise Unreadable("it is not a Word document")
+        if sum(part.file_size for part in parts) > MAX_BYTES:
+            raise Unreadable(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
+        return "\n".join(_word_part(archive.read(part)) for part in sorted(parts, key=lambda part: part.filename))
+
+
+def _word_part(xml: bytes) -> str:
+    """As it reads with all changes accepted. python-docx would skip insertions, form fields and text boxes."""
+    from lxml import etree
+
+    root = etree.fromstring(xml, etree.XMLParser(resolve_entities=False, remove_blank_text=True))
+    etree.strip_elements(root, "{*}del", "{*}moveFrom", "{*}Fallback", "{*}pPr", "{*}instrText", "{*}posOffset")
+    for tag, text in {"p": "\n", "br": "\n", "tab": "\t", "noBreakHyphen": "-", "tr": "\n"}.items():
+        for node in root.iter(f"{{*}}{tag}"):
+            node.tail = text
+    for cell in root.iter("{*}tc"):
+        for paragraph in cell.iterchildren("{*}p"):
+            paragraph.tail = " "
+        cell.tail = "| "
+    return _without_blank_lines("".join(root.itertext()))
+
+
+def _without_blank_lines(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.splitlines() if line.strip()).strip()
