@@ -5,10 +5,13 @@ from typing import Annotated, Any, Literal, Protocol
 from msgspec import Meta, Struct
 
 from hubspoke_agents.journal import Exchange
+from hubspoke_agents.schema import Refusal, parse_object
 from hubspoke_bus.errors import HubspokeError
-from hubspoke_bus.messages import Reply, ToolSpec, Usage
+from hubspoke_bus.messages import Call, Reply, ToolSpec, Usage
 
 Rate = Annotated[float, Meta(ge=0)]
+
+CHARS_PER_TOKEN = 4  # for estimates
 
 
 class ModelError(HubspokeError):
@@ -20,7 +23,16 @@ class Price(Struct, forbid_unknown_fields=True):
 
     input: Rate
     output: Rate
-    cached: Rate | None = None
+    cached: Rate | None = None  # input that is read from the provider's cache
+    cache_write: Rate | None = None
+    above: int = 0  # for a tier: it prices the whole of a call with more input tokens than this
+    tiers: list["Price"] = []
+
+    def of(self, read: int, written: int, cached: int, cache_write: int) -> float:
+        rates = max([self, *(tier for tier in self.tiers if read > tier.above)], key=lambda tier: tier.above)
+        inputs = (read - cached - cache_write, None), (cached, rates.cached), (cache_write, rates.cache_write)
+        reading = sum(count * (rates.input if rate is None else rate) for count, rate in inputs)
+        return (reading + written * rates.output) / 1e6
 
 
 class Model(Struct, forbid_unknown_fields=True):
@@ -33,13 +45,12 @@ class Model(Struct, forbid_unknown_fields=True):
     price: Price | None = None
     max_concurrent: Annotated[int, Meta(ge=1)] | None = None
     script: str = ""
+    context_window: Annotated[int, Meta(ge=1)] | None = None  # in tokens
+    client: Any = None  # a function, or "module:function", that makes an AsyncOpenAI
 
-    def usage(self, input_tokens: int, output_tokens: int, cached: int = 0, estimated: bool = False) -> Usage:
-        cost = None
-        if price := self.price:
-            cached_rate = price.input if price.cached is None else price.cached
-            cost = ((input_tokens - cached) * price.input + cached * cached_rate + output_tokens * price.output) / 1e6
-        return Usage(1, input_tokens, output_tokens, cached, cost, estimated)
+    def usage(self, read: int, written: int, cached: int = 0, cache_write: int = 0, estimated: bool = False) -> Usage:
+        cost = self.price.of(read, written, cached, cache_write) if self.price else None
+        return Usage(1, read, written, cached, cost, estimated)
 
 
 class Prompt(Struct):
@@ -62,3 +73,13 @@ class ModelClient(Protocol):
 
     async def complete(self, prompt: Prompt, sink: TextSink | None) -> Reply:
         """Streams only if there is a sink."""
+
+
+def valid_arguments(call: Call) -> str:
+    """Servers parse old calls again, so one bad string would fail every later request."""
+    try:
+        if call.refusal:
+            parse_object(call.arguments)
+    except Refusal:
+        return "{}"
+    return call.arguments

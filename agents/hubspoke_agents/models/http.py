@@ -12,14 +12,15 @@ from typing import Any
 import aiohttp
 import httpx2
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 4
 READ_SECONDS = 600
 
 
 class LeanClient(httpx2.AsyncClient):
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, only_headers: dict[str, str] | None = None) -> None:
+        """`only_headers` are sent in place of the SDK's."""
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
-        self._endpoint = httpx2.URL(base_url)
+        self._endpoint, self._only_headers = httpx2.URL(base_url), only_headers
         proxies = {} if urllib.request.proxy_bypass(self._endpoint.host) else urllib.request.getproxies()
         self._proxy = proxies.get(self._endpoint.scheme) or proxies.get("all")
 
@@ -34,9 +35,7 @@ class LeanClient(httpx2.AsyncClient):
         )
 
     def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
-        return httpx2.Request(
-            method, url, headers=parts["headers"], content=parts.get("content"), params=parts["params"]
-        )
+        return httpx2.Request(method, url, headers=self._only_headers or parts["headers"], content=parts["content"])
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
         with _as_httpx_errors():
@@ -71,7 +70,7 @@ class _Body(httpx2.AsyncByteStream):
 def _as_httpx_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
         raise httpx2.ConnectError(str(error)) from error
     except (aiohttp.ClientError, TimeoutError) as error:
         raise httpx2.ReadError(str(error) or type(error).__name__) from error

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hubspoke_agents.models.base import Model, ModelError, Prompt, TextSink
+from hubspoke_agents.models.base import CHARS_PER_TOKEN, Model, ModelError, Prompt, TextSink
+from hubspoke_agents.models.narration import Narrator
 from hubspoke_agents.schema import to_text
 from hubspoke_agents.text import read_toml
 from hubspoke_bus.errors import ConfigError
@@ -58,11 +59,16 @@ class ScriptedModel:
             for index, call in enumerate(moves[turn].calls)
         ]
         text = _filled(moves[turn].text, values)
-        if sink and text:
-            await sink.add(text)
+        if sink:
+            narrator = Narrator(sink, json_tools=False)
+            narrator.text(text)
+            for call in calls:
+                narrator.arguments(call, call.name, call.arguments)
+            await narrator.flush()
         read = len(prompt.system) + len(prompt.task) + sum(len(r) for e in prompt.exchanges for r in e.results)
         written = len(text) + sum(len(call.arguments) for call in calls)
-        return Reply(text, calls, usage=self._model.usage(read // 4, written // 4, estimated=True))
+        usage = self._model.usage(read // CHARS_PER_TOKEN, written // CHARS_PER_TOKEN, estimated=True)
+        return Reply(text, calls, usage=usage)
 
 
 def _filled(value: Any, values: dict[str, str]) -> Any:
