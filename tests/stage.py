@@ -28,11 +28,11 @@ def wait_for(condition, seconds=PATIENCE):
     return value
 
 
-async def eventually(condition, seconds=PATIENCE):
+async def eventually(condition, seconds=PATIENCE, pause=0.02):
     """As `wait_for`, in an async test. The condition may be async too."""
     async with asyncio.timeout(seconds):
         while not (value := await found if asyncio.iscoroutine(found := condition()) else found):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(pause)
     return value
 
 
