@@ -9,11 +9,16 @@ from hubspoke_bus.errors import ConfigError
 
 
 def decode_text(data: bytes) -> str:
-    from charset_normalizer import from_bytes
+    """Raises a ValueError for what is not text. chardet, as charset-normalizer misreads £ and € in short files."""
+    import chardet
 
-    if (text := from_bytes(data).best()) is None:
-        raise ValueError("it is not a text file")
-    return str(text)
+    found = chardet.detect(
+        data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1, prefer_superset=True
+    )
+    try:
+        return data.decode(found["encoding"] or "utf-8")  # it names none for a log with colour codes
+    except UnicodeDecodeError:
+        raise ValueError("it is not a text file") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,0 +1,167 @@
+"""The cells of a file as plain text, with no guess yet at headers or types."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hubspoke_agents.tables.base import Unreadable
+
+Row = tuple[int, list[str]]  # its line in the file, and its cells
+
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_SHEET_CELLS = 50_000_000
+ONE_COLUMN = "\x1f"
+THREE_DECIMALS = re.compile(r"-?\d{1,3}\.\d{3}")
+
+
+def csv_rows(text: str, separator: str = "") -> Iterator[Row]:
+    """The rows that hold something, with each cell trimmed."""
+    separator = separator or find_separator(text)
+    reader = _reader(text, separator, strict=True, quoting=_quoting(text, separator))
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]) and (line > 1 or not text.startswith("sep=")):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Unreadable(f"line {line} has a stray or unclosed quotation mark ({error}). Correct it.") from None
+
+
+def find_separator(text: str) -> str:
+    """The one that splits the most lines into the same number of cells."""
+    if declared := re.match(r"sep=(.)[\r\n]", text):
+        return declared[1]
+    start = text[:1_000_000]
+    lines = [line for line in start.splitlines()[:100] if line.strip()]
+    if lines and all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in lines[1:]) and "," not in lines[0]:
+        return ONE_COLUMN if lines[1:] else _best_separator(start)[1]  # the commas are those of numbers
+    agreeing, separator = _best_separator(start)
+    return separator if lines and (separator in lines[0] or agreeing > max(1, len(lines) / 3)) else ONE_COLUMN
+
+
+def _best_separator(start: str) -> tuple[int, str]:
+    def agreeing(separator: str) -> int:
+        widths = Counter(len(row) for row in islice(_reader(start, separator), 100) if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    return max(((agreeing(separator), separator) for separator in "\t;|,"), key=lambda found: found[0])
+
+
+def _reader(text: str, separator: str, **options: Any) -> Any:
+    csv.field_size_limit(2**31 - 1)
+    lines = io.TextIOWrapper(
+        io.BytesIO(text.replace("\0", "").encode()), "utf-8", newline=""
+    )  # StringIO is 4x the size
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
+
+
+def _quoting(text: str, separator: str) -> int:
+    """Many programs write tab-separated text with no quoting, so that a quotation mark is just a character."""
+    try:
+        if separator == "\t" and '"' in text:
+            for _ in _reader(text, separator, strict=True):
+                pass
+    except csv.Error:
+        return csv.QUOTE_NONE
+    return csv.QUOTE_MINIMAL
+
+
+def json_rows(text: str) -> Iterator[Row]:
+    """First the keys of all records, then each record."""
+    keys = list({key: None for _, record in _records(text) for key in record})
+    yield 0, keys
+    for line, record in _records(text):
+        yield line, [cell_text(record.get(key)) for key in keys]
+
+
+def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    decoder = msgspec.json.Decoder(dict[str, Any])
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        try:
+            if line.strip():
+                yield number, decoder.decode(line)
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"line {number} is not one JSON object ({error}). Write one object a line.") from None
+
+
+def sheet_names(path: Path) -> list[str]:
+    from python_calamine import SheetTypeEnum
+
+    with _workbook(path) as book:
+        return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+
+
+def sheet_rows(path: Path, name: str) -> Iterator[Row]:
+    _check_extent(path)
+    with _workbook(path) as book:
+        sheet = book.get_sheet_by_name(name)
+    if not sheet.start:
+        return
+    merged = sheet.merged_cell_ranges
+    tops: dict[int, list[tuple[int, int]]] = {}
+    for (top, left), (bottom, _) in merged:
+        tops.setdefault(top, []).append((left, bottom))
+    spanning: dict[int, tuple[int, str]] = {}  # a label that is merged down belongs to each of its rows
+    for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
+        row = [""] * (sheet.total_width + 1 - len(row)) + row
+        for left, bottom in tops.get(index, []):
+            if left < len(row) and isinstance(label := row[left], str):
+                spanning[left] = bottom, label
+        for left, (bottom, label) in spanning.items():
+            row[left] = label if index <= bottom else row[left]
+        if any(cells := [cell_text(cell) for cell in row[sheet.start[1] :]]):
+            yield index + 1, cells
+
+
+def _workbook(path: Path) -> Any:
+    from python_calamine import CalamineWorkbook
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise Unreadable(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6:,} MB. Save its sheets as CSV.")
+    with path.open("rb") as file:
+        return CalamineWorkbook.from_filelike(file)
+
+
+def _check_extent(path: Path) -> None:
+    """The reader allocates the whole rectangle, so one stray value in a far corner would end the process."""
+    with zipfile.ZipFile(path) as archive:
+        for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
+            far, height, width = re.compile(rb' r="([A-Z]{2,3})(\d+)"[^>/]*>'), 0, 26
+            with archive.open(member) as sheet:
+                while block := sheet.read(1 << 22):
+                    last = re.search(rb'.* r="[A-Z]+(\d+)"[^>/]*>', block, re.DOTALL)
+                    height = int(last[1]) if last else height
+                    for letters in {letters for letters, _ in far.findall(block)}:
+                        width = max(width, sum((code - 64) * 26**i for i, code in enumerate(reversed(letters))))
+            if height * width > MAX_SHEET_CELLS:
+                raise Unreadable(
+                    f"a sheet spans {height:,} rows and {width:,} columns, and the limit is {MAX_SHEET_CELLS:,} cells. "
+                    "Delete any stray cells far from the table."
+                )
+
+
+def cell_text(value: Any) -> str:
+    """A value that has a type, spelled so that it can be read in only one way."""
+    match value:
+        case str():
+            return value.replace("\0", "").strip()
+        case None:
+            return ""
+        case float():
+            text = repr(value).removesuffix(".0")
+            return f"{text}0" if THREE_DECIMALS.fullmatch(text) else text
+        case dict() | list() | bool():
+            return msgspec.json.encode(value).decode()
+        case bytes():
+            return value.hex()
+    return str(getattr(value, "value", value))  # a spreadsheet's error has a value such as #DIV/0!
