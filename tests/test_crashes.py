@@ -1,14 +1,19 @@
 """Any process may be killed: the task goes on, and nothing that was stored is done again."""
 
 import asyncio
+import contextlib
+import os
 import signal
 from collections import Counter
 
 import pytest
 
+from hubspoke_bus.messages import Outcome
+from hubspoke_bus.subjects import Address
 from mock_model import Gate, call, echo
 from stage import eventually
 
+TAKEOVER = 1.5
 TOOLS = """
 import os, pathlib, time
 from hubspoke import Context
@@ -25,6 +30,9 @@ def pay(ctx: Context, ledger: str) -> str:
         time.sleep(0.02)
     return "paid"
 
+def crash() -> str:
+    os._exit(1)
+
 def draft(ctx: Context) -> str:
     (ctx.folder / "draft.txt").write_text("kept")
     return "written"
@@ -36,8 +44,9 @@ def reread(ctx: Context) -> str:
 
 def set_up(stage):
     stage.write("mytools.py", TOOLS)
-    tools = [f"mytools:{name}" for name in ("look", "pay", "draft", "reread")]
-    stage.team({"clerk": {"tools": tools, "repeatable": ["look"]}, "other": {}})
+    tools = [f"mytools:{name}" for name in ("look", "pay", "draft", "reread", "crash")]
+    clerk = {"tools": tools, "repeatable": ["look", "crash"]}
+    stage.team({"clerk": clerk, "other": {}, "twin": {"tools": tools, "replicas": 2}}, takeover_seconds=TAKEOVER)
 
 
 def answered(mock):
@@ -106,3 +115,94 @@ async def test_a_terminated_replica_stores_its_call_in_flight_and_hands_on(team,
     gate.open()
     assert (await running).status == "done"
     assert [request.turn for request in mock.seen("clerk")] == [0, 1]
+
+
+@contextlib.asynccontextmanager
+async def paying(team, mock, task):
+    """One of two replicas is inside a blocking tool with a side effect, until `<task>.go` exists."""
+    mock.on("supervisor", call("twin", instruction="pay"), call("finish", forward="twin-1"))
+    mock.on("twin", call("pay", ledger=task), echo)
+    ledger = team.folder / task
+    async with team.connect() as client:
+        await client.submit("Pay", id=task)
+        await eventually(lambda: ledger.exists() and ledger.read_text())
+        yield client
+    assert ledger.read_text() == f"{task}.0-0_0-0\n"
+    assert [request.turn for request in mock.seen("twin")] == [0, 1]
+
+
+async def holders(client):
+    return [replica.pid for replica in await client.replicas() if replica.role == "twin" and replica.assignments]
+
+
+@contextlib.asynccontextmanager
+async def holder_paused(team, client, task):
+    """Afterwards it wakes, its tool returns, and it lets go of the assignment."""
+    (pid,) = await eventually(lambda: holders(client))
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        team.write(f"{task}.go", "")
+        os.kill(pid, signal.SIGCONT)
+
+    async def let_go():
+        return any(replica.pid == pid and not replica.assignments for replica in await client.replicas())
+
+    await eventually(let_go)
+
+
+async def test_a_slow_blocking_tool_is_not_taken_for_a_dead_one(team, mock):
+    async with paying(team, mock, "slow") as client:
+        await asyncio.sleep(2.5 * TAKEOVER)  # the slowness itself
+        team.write("slow.go", "")
+        assert (await client.result("slow")).answer == "paid"
+
+
+async def test_a_replica_that_wakes_after_a_takeover_commits_nothing(team, mock):
+    async with paying(team, mock, "stale") as client:
+        store, twin = await client.store("auditor"), Address("twin", "stale", "0-0")
+        async with holder_paused(team, client, "stale"):
+            result, steps = await client.result("stale"), await store.read_slots(twin, "step")
+        assert (result.status, result.cause) == ("partial", "outcome_unknown")
+        assert await store.read_slots(twin, "step") == steps
+        assert [step.unknown for step in steps.values() if isinstance(step, Outcome)] == [True]
+
+
+async def test_a_replica_that_wakes_after_a_prune_does_not_start_again(team, mock):
+    async with paying(team, mock, "gone") as client:
+        async with holder_paused(team, client, "gone"):
+            await client.result("gone")
+            team.cli("prune", "gone")
+        team.cli("prune", "gone")  # the one step that it had in flight
+        assert team.cli("tap", "--task", "gone", "--history", "--no-follow").stdout.count("\n") == 1
+
+
+async def test_a_task_outlives_kills_at_submission_and_in_fan_out_and_of_the_broker(team, mock):
+    gate = Gate("helped")
+    mock.on("supervisor", [call("other", instruction=f"part {n}") for n in range(3)], echo)
+    mock.on("other", gate)
+    async with team.connect() as client:
+        (paused,) = team.pids("supervisor")
+        os.kill(paused, signal.SIGSTOP)  # so that the kill surely comes before its first step
+        task = await client.submit("Share it out")
+        os.kill(paused, signal.SIGKILL)
+        await eventually(lambda: gate.reached == 3)
+        team.kill("supervisor")
+        team.kill("broker")
+        gate.open()
+        result = await client.result(task)
+    assert (result.status, result.answer.count("helped"), result.usage.model_calls) == ("done", 3, 5)
+    assert len(mock.requests) == 5
+
+
+async def test_an_assignment_that_kills_its_worker_fails_and_its_neighbour_does_not(team, mock):
+    gate = Gate("unharmed")
+    mock.on("supervisor", [call("clerk", instruction="poison"), call("clerk", instruction="food")], echo)
+    mock.on("clerk", lambda request: call("crash") if "poison" in request.task else gate)
+    running = asyncio.create_task(team.run())
+    await eventually(lambda: (team.folder / "process-0.log").read_text().count("clerk ended (exit status 1)") >= 2)
+    gate.open()
+    poison, food = (await running).reports
+    assert (poison.status, "died 5 times at the same step" in poison.reason) == ("failed", True)
+    assert (food.status, food.output) == ("done", "unharmed")

@@ -12,7 +12,7 @@ from hubspoke_agents.rules import Offer, Rules
 from hubspoke_bus.connection import Connection
 from hubspoke_bus.errors import HubspokeError
 from hubspoke_bus.feed import Feed
-from hubspoke_bus.lease import Lease
+from hubspoke_bus.lease import HandOver, Lease
 from hubspoke_bus.mailbox import Mailbox
 from hubspoke_bus.messages import Assignment, Report, Tombstone
 from hubspoke_bus.presence import Roster, announce
@@ -68,8 +68,11 @@ class Actor:
 
     async def _handle(self, lease: Lease) -> None:
         address = lease.address
-        if not lease.fresh and await self.store.get(address.subject("report")):
-            return
+        if not lease.fresh:
+            if await self.store.get(address.subject("report")):
+                return
+            if not await self.store.holds(self.name, lease.sequence):
+                raise HandOver  # it was finished and pruned while we were away
         try:
             message = await self.store.unpack(lease.subject, lease.data)
             if isinstance(message, Tombstone):

@@ -9,13 +9,15 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from hubspoke_agents.clock import Clock
 from hubspoke_agents.control import Control
 from hubspoke_agents.journal import Journal
 from hubspoke_agents.models.base import Prompt
 from hubspoke_agents.streaming import Draft
 from hubspoke_agents.takeover import Takeover
-from hubspoke_bus.errors import HubspokeError
+from hubspoke_bus.errors import HubspokeError, Malformed
 from hubspoke_bus.lease import Lease, Overtaken
 from hubspoke_bus.messages import Assignment, Cause, Message, Outcome, Reply, Report, Stored
 from hubspoke_bus.store import expect
@@ -53,7 +55,11 @@ class Job(ABC):
         except Exception as error:
             report, last = await self.wind_up("error", explain(self.address, error)), None
         report.elapsed = round(self.clock.elapsed, 3)
-        return await self.attach_files(self.rules.seal(self.journal, report, last))
+        report = self.rules.seal(self.journal, report, last)
+        try:
+            return await self.attach_files(report)
+        except Malformed as error:
+            return replace(report, status="failed", cause="error", reason=str(error))
 
     async def _work(self) -> tuple[Report, Reply | None]:
         if not self.lease.fresh:

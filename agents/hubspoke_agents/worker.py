@@ -3,12 +3,13 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from hubspoke_agents.actor import Actor
 from hubspoke_agents.loop import Job
 from hubspoke_agents.schema import Refusal, parse_object, to_text
-from hubspoke_agents.tools.base import Context, Tool
+from hubspoke_agents.tools.base import Context, Interrupted, Tool
 from hubspoke_agents.worker_rules import WorkerRules
 from hubspoke_agents.workspace import Workspace
 from hubspoke_bus.lease import Lease
@@ -31,8 +32,7 @@ class WorkerJob(Job):
         for given in self.assignment.inputs:
             if given.continues:
                 steps = await self.store.read_slots(self.address._replace(path=given.continues), "step")
-                lines = [line for step in steps.values() for line in _recap(step)]
-                parts += [f"Your own calls when you made {given.id}:\n" + "\n".join(lines)] if lines else []
+                parts += recap(given.id, steps.values())
         return "\n\n".join(parts)
 
     async def make_call(self, reply: Reply, index: int, earlier: list[Outcome]) -> Outcome:
@@ -95,11 +95,16 @@ class WorkerJob(Job):
         except Refusal as refusal:
             outcome = Outcome(to_text(f"Error: {refusal}"), failed=True)
         except Exception as error:
-            unknown = timeout.expired() and not tool.repeatable
+            unknown = (timeout.expired() or isinstance(error, Interrupted)) and not tool.repeatable
             problem = f"timed out after {limit:g} seconds" if timeout.expired() else f"{type(error).__name__}: {error}"
-            outcome = Outcome(to_text(f"{UNKNOWN} It {problem}." if unknown else f"Error: {problem}"), True, unknown)
+            outcome = Outcome(to_text(f"{UNKNOWN} ({problem})" if unknown else f"Error: {problem}"), True, unknown)
         outcome.seconds = round(time.monotonic() - began, 3)
         return outcome
+
+
+def recap(report_id: str, steps: Iterable[object]) -> list[str]:
+    lines = [line for step in steps for line in _recap(step)]
+    return [f"Your own calls when you made {report_id}:\n" + "\n".join(lines)] if lines else []
 
 
 def _recap(step: object) -> list[str]:

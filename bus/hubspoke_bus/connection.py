@@ -163,7 +163,7 @@ class Connection:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def api(self, call: str, body: object, kind: type[T]) -> T:
-        return await self.request(self._api + call, b"" if body is None else msgspec.json.encode(body), kind)
+        return await self.request(self._api + call, msgspec.json.encode(body), kind)
 
     def note_gap(self) -> None:
         self.epoch += 1

@@ -5,7 +5,7 @@ import time
 
 from msgspec import Struct
 
-from hubspoke_bus.accounts import CONSUMER
+from hubspoke_bus.backlog import consumer_state
 from hubspoke_bus.connection import Answer, Connection
 from hubspoke_bus.errors import Unavailable
 from hubspoke_bus.store import Store
@@ -23,11 +23,6 @@ class _Limits(Struct):
 class _Account(Answer):
     storage: int = 0
     limits: _Limits | None = None
-
-
-class _Backlog(Answer):
-    num_pending: int = 0
-    num_ack_pending: int = 0
 
 
 class Intake(Store):
@@ -63,10 +58,7 @@ class Intake(Store):
         return ""
 
     async def _look(self) -> None:
-        account, backlog = await asyncio.gather(
-            self.connection.api("INFO", None, _Account),
-            self.connection.api(f"CONSUMER.INFO.{ROOT}.{CONSUMER}", None, _Backlog),
-        )
+        account, backlog = await asyncio.gather(self.connection.api("INFO", {}, _Account), consumer_state(self, ROOT))
         cap = (account.limits or _Limits()).max_storage
         self._room = cap * FULL_AT - account.storage if cap > 0 else float("inf")
         self._open = backlog.num_pending + backlog.num_ack_pending

@@ -83,10 +83,13 @@ class Slots:
             for entry in filter(None, found):
                 yield entry
 
+    async def holds(self, role: str, seq: int) -> bool:
+        return bool(await self._find(role, {"seq": seq}))
+
     async def erase(self, role: str, seq: int, overwrite: bool = True) -> None:
         """For the admin alone. Unless it is overwritten, an entry may stay in the broker's files for a while."""
         answer = await self.connection.api(f"STREAM.MSG.DELETE.{role}", {"seq": seq, "no_erase": not overwrite}, Answer)
-        if answer.error and await self._find(role, {"seq": seq}):
+        if answer.error and await self.holds(role, seq):
             raise Unavailable(f"The broker cannot delete from the stream of {role}: {answer.error.description}.")
 
     async def extent(self, role: str) -> Extent:
