@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from hubspoke.results import TaskSummary
 from hubspoke_bus.errors import ConfigError
@@ -16,7 +16,7 @@ WINDOW = 256  # sequence numbers; a stream can only be scanned forwards
 APPROVAL_ID = re.compile(rf"({TASK_ID.pattern})\.[0-9_-]{{1,500}}")
 
 
-async def tasks(store: Store) -> AsyncIterator[TaskSummary]:
+async def tasks(store: Store) -> AsyncGenerator[TaskSummary, None]:
     extent = await store.extent(ROOT)
     for end in range(extent.last_seq, extent.first_seq - 1, -WINDOW):
         entries = []
@@ -24,9 +24,15 @@ async def tasks(store: Store) -> AsyncIterator[TaskSummary]:
             if entry.seq > end:
                 break
             entries.append(entry)
-        for summary in await asyncio.gather(*(_read_summary(store, entry) for entry in reversed(entries))):
-            if summary:
-                yield summary
+        for found in await asyncio.gather(*(_read_summary(store, entry) for entry in reversed(entries))):
+            if found:
+                yield found
+
+
+async def summary(store: Store, task: str) -> TaskSummary | None:
+    """None if there is no such task, or no longer."""
+    entry = await store.get(Address(ROOT, task).subject("assign"))
+    return await _read_summary(store, entry) if entry else None
 
 
 def summarize(asked: Record, answered: Record | None) -> TaskSummary:
@@ -42,7 +48,7 @@ def summarize(asked: Record, answered: Record | None) -> TaskSummary:
 async def pending_approvals(store: Store) -> list[Approval]:
     requests = [await to_record(store, entry) async for entry in store.scan(f"hubspoke.{ROOT}.approval.>")]
     approvals = [record.message for record in requests if isinstance(record.message, Approval)]
-    return [approval for approval in approvals if not await _settled(store, approval)]
+    return [approval for approval in approvals if not await settled(store, approval)]
 
 
 async def pending_approval(store: Store, approval_id: str) -> Approval:
@@ -50,7 +56,7 @@ async def pending_approval(store: Store, approval_id: str) -> Approval:
     stored = found and await store.read(Address(ROOT, found[1]), "approval", approval_slot(approval_id))
     if not stored:
         raise ConfigError(f"There is no approval {approval_id!r}. List them with `hubspoke approvals`.")
-    if why := await _settled(store, approval := expect(stored, Approval)):
+    if why := await settled(store, approval := expect(stored, Approval)):
         raise ConfigError(f"{approval_id} no longer waits: {why}.")
     return approval
 
@@ -63,7 +69,8 @@ async def _read_summary(store: Store, entry: Entry) -> TaskSummary | None:
     return summarize(asked, await to_record(store, report) if report else None)
 
 
-async def _settled(store: Store, approval: Approval) -> str:
+async def settled(store: Store, approval: Approval) -> str:
+    """Why it no longer waits, if it does not."""
     root = Address(ROOT, approval.task)
     for subject, why in (
         (root.subject("control", decision_slot(approval.id)), "it has been decided"),
