@@ -104,6 +104,7 @@ class Workspace:
                 (folder / long_input_name(position)).write_bytes(given.text.encode())
 
     async def _apply(self, folder: Path, outcome: Outcome) -> None:
+        _listing(folder)  # a call that was cut short may have left links, which a download would follow
         for name in outcome.removed:
             (folder / name).unlink(missing_ok=True)
         for file in outcome.files:

@@ -58,6 +58,7 @@ def command(kind: Kind, places: Places, program: str) -> list[str]:
         return [sys.executable, *options]
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     walls = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--new-session"]
+    walls.append("--as-pid-1")  # so that bubblewrap ends only after every process inside has
     return [shutil.which("bwrap") or "bwrap", *walls, *_mounts(places, python), "--chdir", FOLDER, python, *options]
 
 

@@ -21,6 +21,7 @@ MAX_PROCESSES = 64
 BLOCK_BYTES = 16 * 1024  # what each file counts for at least, so that their number is bounded too
 FAILURE_CHARS = 8000
 WATCH_SECONDS = 0.2
+END_SECONDS = 5
 
 
 class Limits(NamedTuple):
@@ -50,12 +51,24 @@ async def run_code(code: str, kind: Kind, places: Places, limits: Limits) -> str
     except TimeoutError:
         excess = f"ran for more than {limits.seconds:g} seconds"
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
         process.stdin.close()
+        await _end(process, kind)
         await asyncio.wait([reading], timeout=1)  # the pipe closes when the last process has died
         reading.cancel()
     return _result(output.decode(errors="replace").rstrip(), excess, process.returncode)
+
+
+async def _end(process: asyncio.subprocess.Process, kind: Kind) -> None:
+    """Nothing may be left that could swap a file for a link while the folder is being stored."""
+    try:
+        if kind == "bubblewrap" and process.returncode is None:
+            with contextlib.suppress(psutil.Error, TimeoutError):
+                for first in psutil.Process(process.pid).children():
+                    first.kill()
+                await asyncio.wait_for(process.wait(), END_SECONDS)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 async def _collect(stream: asyncio.StreamReader, output: bytearray) -> None:

@@ -27,6 +27,7 @@ def die_with_replica(pipe: int) -> None:
     """The replica holds the pipe's other end, and never writes again."""
     os.read(pipe, 1)
     os.killpg(0, signal.SIGKILL)
+    os._exit(1)  # the first process of a namespace is deaf to its own signals
 
 
 def run_in_cpython(job: dict[str, Any]) -> None:

@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
+from hubspoke_agents.extras import require
 from hubspoke_agents.tools.base import Site, Tool
-from hubspoke_agents.tools.functions import function_tool, load
+from hubspoke_agents.tools.functions import call_function, function_tool, load
 from hubspoke_bus.errors import ConfigError
 
 # Each is a function from a Site to a Tool, or to None if it is not configured. A module loads only if it is listed.
@@ -40,10 +41,15 @@ async def open_tools(site: Site) -> dict[str, Tool]:
         else:
             if not callable(function := load(listed)):
                 raise ConfigError(f"The tool {listed!r} is not a function.")
-            tool = function_tool(function, repeatable=name in worker.repeatable)
+            tool = function_tool(function, repeatable=name in worker.repeatable, call=call_function)
             tool.spec.name = name
         if tool:
             tools[name] = tool
+    if worker.mcp:
+        require("mcp", "mcp", "An MCP server")
+        from hubspoke_agents.tools.mcp import add_mcp_tools
+
+        await add_mcp_tools(site, tools)
     site.notes += [tool.note for tool in tools.values() if tool.note]
     return tools
 

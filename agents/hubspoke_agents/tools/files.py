@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import posixpath
 import unicodedata
 from collections.abc import Callable
@@ -63,7 +64,7 @@ def write_file(site: Site) -> Tool:
         target = context.folder / name
         if not is_storable(name) or name.startswith(LONG_TEXTS) or target.resolve() != target:
             raise Refusal(f"Cannot write {path!r}. Use a relative path inside your folder, such as notes.md.")
-        if not target.exists() and name in data_files(site):
+        if not os.path.exists(target) and name in data_files(site):
             raise Refusal(f"{name} is read-only. Choose another name.")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)

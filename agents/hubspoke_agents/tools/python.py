@@ -7,7 +7,6 @@ import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from hubspoke_agents.extras import install_command
@@ -38,29 +37,28 @@ def run_python(site: Site) -> Tool:
     async def run_python(context: Context, code: str) -> str:
         async with turns:
             data = await asyncio.to_thread(_mirror_data, site)
-            with _places(site, kind, context.folder, data) as places:
+            if kind != "monty":
+                _link_data(data, Path(kinds.DATA) if kind == "bubblewrap" else data, context.folder)
+            temporary = Path(tempfile.mkdtemp(dir=context.folder.parent))
+            try:
+                places = kinds.Places(context.folder, data, temporary, (site.home, site.root))
                 return await run_code(to_text(code), kind, places, limits)
+            finally:
+                remove_tree(temporary)
 
     tool = function_tool(run_python, repeatable=kind != "none" or "run_python" in worker.repeatable, files="write")
     tool.spec.description, tool.note = _description(kind, limits, bool(worker.data)), _note(kind, worker.sandbox)
     return tool
 
 
-@contextlib.contextmanager
-def _places(site: Site, kind: kinds.Kind, folder: Path, data: Path) -> Iterator[kinds.Places]:
-    """While the code runs, links in the folder give `data` the names that the other tools use."""
-    temporary = Path(tempfile.mkdtemp(dir=folder.parent))
-    seen_at = Path(kinds.DATA) if kind == "bubblewrap" else data
-    links = [] if kind == "monty" else [name for name in os.listdir(data) if not os.path.lexists(folder / name)]
-    try:
-        for name in links:
-            (folder / name).symlink_to(seen_at / name)
-        yield kinds.Places(folder, data, temporary, (site.home, site.root))
-    finally:
-        remove_tree(temporary)
-        for name in links:
-            if os.path.islink(folder / name):
-                (folder / name).unlink()
+def _link_data(data: Path, seen_at: Path, folder: Path) -> None:
+    """Gives `data` the names that the other tools use. The workspace deletes all links after the call."""
+    for source in data.iterdir():
+        link = folder / source.name
+        if not os.path.lexists(link):
+            link.symlink_to(seen_at / source.name)
+        elif source.is_dir() and not link.is_symlink() and link.is_dir():
+            _link_data(source, seen_at / source.name, link)
 
 
 def _mirror_data(site: Site) -> Path:
