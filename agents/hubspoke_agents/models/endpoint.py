@@ -14,8 +14,10 @@ DEFAULT_MODEL = "gpt-5-mini"
 HIDDEN = "[hidden]"
 LONG_SECRET = 8
 SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-# A key by its look, one that a server has half masked, and a URL's credentials.
-LIKE_A_SECRET = re.compile(r"\bsk-[\w*.-]{6,}|(?<![\w*-])[\w-]*+\*{3,}[\w-]*|(?<=://)[^/\s]+(?=@)")
+# A key or token by its look, one that a server has half masked, and a URL's credentials.
+LIKE_A_SECRET = re.compile(
+    r"\b(sk-|eyJ|Bearer (?=\S{12}))[^\s'\"]{6,}|(?<![\w*-])[\w-]*+\*{3,}[\w-]*|(?<=://)[^/\s]+(?=@)"
+)
 
 
 class MissingKey(ConfigError):

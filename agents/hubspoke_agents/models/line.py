@@ -19,14 +19,14 @@ from hubspoke_agents.tools.functions import load
 from hubspoke_bus.errors import ConfigError
 
 JSON = {"Content-Type": "application/json"}
-PLAIN_HEADER = re.compile(r"host|accept.*|content-.*|connection|user-agent|x-stainless.*")
+NO_KEY = "none"  # the SDK insists on one
+NO_SECRET = re.compile(r"accept|content-type|user-agent|x-stainless.*|api-version", re.IGNORECASE)
 NOT_DATA = (b":", b"event:", b"id:", b"retry:")
 
 
 class Line:
     def __init__(self, model: Model) -> None:
         self._options: Any = {"headers": JSON, "max_retries": 0}
-        self._sent: httpx2.Request | None = None
         self._is_users = bool(model.client)
         if self._is_users:
             self._client = _users_client(model)
@@ -49,7 +49,7 @@ class Line:
         http = LeanClient(self._prefix, only)
         return openai.AsyncOpenAI(
             base_url=self._prefix,
-            api_key=key or "none",
+            api_key=key or NO_KEY,
             default_headers=headers if self._url.userinfo else None,
             http_client=http,
         )
@@ -66,13 +66,11 @@ class Line:
                 stream=bool(reading.narrator),
                 **body,
             )
-            self._sent = response.request
             if reading.narrator or response.content.startswith((b"data:", *NOT_DATA)):
                 await _follow(response, reading)
             else:
                 reading.take(response.content)
         except openai.APIStatusError as error:
-            self._sent = error.request
             raise fault_in(error.response.content, error.status_code, error.response.headers) from None
         except (openai.APIConnectionError, httpx2.RequestError) as error:
             cause = error.__cause__ or error if isinstance(error, openai.APIError) else error
@@ -81,11 +79,12 @@ class Line:
 
     def without_secrets(self, text: str) -> str:
         """Servers and proxies echo what they were sent."""
-        url, headers = (self._sent.url, self._sent.headers.items()) if self._sent else (self._url, ())
-        sent = [value.rpartition(" ")[2] for name, value in headers if not PLAIN_HEADER.fullmatch(name)]
-        sent += [value for name, value in url.params.multi_items() if name != "api-version"]
-        sent += [url.query.decode(), self._url.password or self._url.username]
-        return endpoint.without_secrets(text, set(sent) - {"none"})
+        client, url = self._client, self._url
+        fields = [*client.auth_headers.items(), *client.default_headers.items(), *client.default_query.items()]
+        fields += url.params.multi_items()
+        sent = {v.rpartition(" ")[2] for name, v in fields if isinstance(v, str) and not NO_SECRET.fullmatch(name)}
+        sent |= {client.api_key, url.query.decode(), url.password or url.username}
+        return endpoint.without_secrets(text, sent - {NO_KEY})
 
 
 def _users_client(model: Model) -> openai.AsyncOpenAI:
