@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hubspoke_agents.documents import pages as documents
 from hubspoke_agents.documents.pages import MAX_BYTES, pieces
 from hubspoke_agents.tools.catalog import pager
 from toolbench import Bench, docx, pdf
@@ -94,6 +95,13 @@ async def test_an_unreadable_file_is_refused_with_the_cause(bench, name, content
 async def test_a_file_over_the_limit_is_refused(bench):
     os.truncate(bench.write("big.txt", ""), MAX_BYTES + 1)
     assert "the limit is" in await bench("read_file", path="project/big.txt")
+
+
+async def test_a_small_file_that_unpacks_to_too_much_is_refused(bench, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(documents, "MAX_PDF_PAGES", 1)
+    assert "unpacks to more" in await read(bench, "a.docx", docx("x" * 200_000))
+    assert "2 pages, and the limit" in await read(bench, "a.pdf", pdf("one", "two"))
 
 
 async def test_dotfiles_homes_links_and_outside_files_are_invisible(bench):
