@@ -58,19 +58,10 @@ class Spans:
         self._provider.shutdown()
 
     async def _agent(self, store: Store, tree: Tree, node: Node, parent: Context) -> None:
-        report, started, ended = node.report, node.started, node.ended or tree.root.ended
-        if not (started and ended):
+        if not (node.started and (ended := node.ended or tree.root.ended)):
             return
         shared = {"gen_ai.agent.name": node.role, "gen_ai.conversation.id": tree.task}
-        facts = shared | {"hubspoke.path": node.path, "hubspoke.status": node.status}
-        if node.assignment:
-            facts |= {f"hubspoke.label.{key}": value for key, value in node.assignment.labels.items()}
-        if self._content and node.assignment and report:
-            facts["gen_ai.input.messages"] = _json([_said("user", node.assignment.instruction)])
-            facts["gen_ai.output.messages"] = _json([_said("assistant", report.output) | {"finish_reason": "stop"}])
-        if report and report.status == "failed":
-            facts["error.type"] = report.cause or "error"
-        own = self._span(parent, "invoke_agent", node.role, node.path, started, ended, facts)
+        own = self._span(parent, "invoke_agent", node.role, node.path, node.started, ended, shared | self._work(node))
         for turn in transcript.rounds(node):
             if transcript.asks_model(turn):
                 setup = await self._setups.of(store, node.role, turn.reply)
@@ -79,14 +70,22 @@ class Spans:
                     facts |= _conversation(transcript.prompt(tree, node, turn, setup), turn)
                 model = facts["gen_ai.request.model"]
                 self._span(own, "chat", model, f"{node.path} {turn.number}", turn.started, turn.ended, facts)
-            for action in turn.actions:
-                if not (action.call.role or action.call.refusal):
-                    facts, place = shared | self._tool(action), f"{node.path} {action.slot}"
-                    self._span(
-                        own, "execute_tool", action.call.name, place, action.started, action.ended or ended, facts
-                    )
+            for made in (action for action in turn.actions if not (action.call.role or action.call.refusal)):
+                facts, place = shared | self._tool(made), f"{node.path} {made.slot}"
+                self._span(own, "execute_tool", made.call.name, place, made.started, made.ended or ended, facts)
         for child in node.children:
             await self._agent(store, tree, child, own)
+
+    def _work(self, node: Node) -> Attributes:
+        asked, report = node.assignment, node.report
+        facts = {"hubspoke.path": node.path, "hubspoke.status": node.status}
+        facts |= {f"hubspoke.label.{key}": value for key, value in (asked.labels if asked else {}).items()}
+        if self._content and asked and report:
+            facts["gen_ai.input.messages"] = _json([_said("user", asked.instruction)])
+            facts["gen_ai.output.messages"] = _json([_said("assistant", report.output) | {"finish_reason": "stop"}])
+        if report and report.status == "failed":
+            facts["error.type"] = report.cause or "error"
+        return facts
 
     def _tool(self, action: Action) -> Attributes:
         call, outcome = action.call, action.outcome

@@ -9,7 +9,7 @@ from hubspoke.tree import Node, Tree
 from hubspoke_agents.journal import Journal
 from hubspoke_agents.models.base import Prompt
 from hubspoke_agents.roles import Worker
-from hubspoke_agents.worker import _recap
+from hubspoke_agents.worker import recap
 from hubspoke_agents.worker_rules import WorkerRules
 from hubspoke_bus.messages import Assignment, Call, Outcome, Reply, Setup
 from hubspoke_bus.store import Store
@@ -83,8 +83,7 @@ def brief(tree: Tree, node: Node, boss: bool) -> str:
     parts = [WorkerRules(Worker(node.role, ""), {}).brief(node.assignment)]
     for given in (given for given in node.assignment.inputs if given.continues):
         steps = [step for one in tree.root.walk() if one.path == given.continues for step in one.steps]
-        lines = [line for step in steps if step.slot != "last" for line in _recap(step.message)]
-        parts += [f"Your own calls when you made {given.id}:\n" + "\n".join(lines)] if lines else []
+        parts += recap(given.id, [step.message for step in steps if step.slot != "last"])
     return "\n\n".join(parts)
 
 

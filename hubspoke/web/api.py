@@ -28,7 +28,8 @@ from hubspoke_bus.tap import Tap
 S = TypeVar("S", bound=Struct)
 Handler = Callable[[Request], Awaitable[object]]
 
-OPEN_TREES = 16
+OPEN_TREES = 32
+METERED = 10  # running tasks in a list whose spending so far is read
 
 
 class Search(Struct):
@@ -82,7 +83,12 @@ class Api:
 
     async def tasks(self, request: Request) -> object:
         search = _checked(lambda: msgspec.convert(dict(request.query_params), Search, strict=False))
-        return self._index.find(search.q, search.status, search.limit)
+        listing = self._index.find(search.q, search.status, search.limit)
+        running = [n for n, one in enumerate(listing.tasks) if not one.usage and TASK_ID.fullmatch(one.task)]
+        for n in running[:METERED]:
+            tree = await self._tree(listing.tasks[n].task)
+            listing.tasks[n] = msgspec.structs.replace(listing.tasks[n], usage=tree.root.usage)
+        return listing
 
     async def submit(self, request: Request) -> object:
         given = await _body(request, Submission)
@@ -90,7 +96,7 @@ class Api:
         return {"task": await self._client.submit(given.text, files=files, after=given.after)}
 
     async def task(self, request: Request) -> object:
-        tree = await self._tree(request)
+        tree = await self._tree(request.path_params["task"])
         root, rows = tree.root, [moment.row for moment in timeline.moments(tree).values()]
         return {
             "instruction": root.assignment.instruction[:2000] if root.assignment else "",
@@ -103,7 +109,7 @@ class Api:
         }
 
     async def answer(self, request: Request) -> object:
-        report = (await self._tree(request)).root.report or Report("failed")
+        report = (await self._tree(request.path_params["task"])).root.report or Report("failed")
         text = f"```\n{msgspec.json.format(report.output)}\n```" if report.typed else report.output
         elements = await asyncio.to_thread(markdown.render, text, {file.name for file in report.files})
         facts = {"reason": report.reason, "sources": timeline.sources(report), "files": report.files}
@@ -151,20 +157,20 @@ class Api:
             for role, boss in bosses.items()
         ]
 
-    async def _tree(self, request: Request) -> Tree:
+    async def _tree(self, task: str) -> Tree:
         """A page asks again and again, so only what is new is read."""
-        task, store = request.path_params["task"], await self._client.store(AUDITOR)
+        store = await self._client.store(AUDITOR)
         if not (TASK_ID.fullmatch(task) and await history.summary(store, task)):
             return await self._client.tree(task)  # says why there is none
         async with self._reading:
-            tree, tap = self._trees.pop(task, None) or (Tree(task), Tap(store, task, chunks=False))
+            tree, tap = self._trees.pop(task, (Tree(task), Tap(store, task, chunks=False)))
             async for record in tap.read():
                 tree.add(record)
             self._trees = dict([*self._trees.items(), (task, (tree, tap))][-OPEN_TREES:])
         return tree
 
     async def _moment(self, request: Request) -> tuple[Tree, timeline.Moment]:
-        tree = await self._tree(request)
+        tree = await self._tree(request.path_params["task"])
         if not (moment := timeline.moments(tree).get(request.query_params.get("key", ""))):
             raise ConfigError(f"Task {tree.task} has no such step.")
         return tree, moment

@@ -19,7 +19,7 @@ USER = ""  # the lane of the root's boss
 
 
 class Row(Struct, omit_defaults=True):
-    key: str
+    key: str  # a slot, after its assignment's path
     kind: str
     time: datetime
     lane: str
@@ -52,38 +52,32 @@ def lanes(tree: Tree) -> list[str]:
 
 def moments(tree: Tree) -> dict[str, Moment]:
     found = sorted(_moments(tree.root, USER), key=lambda moment: moment.row.time)
+    for moment in found:
+        row = moment.row
+        row.key, row.title, row.text = f"{moment.node.path}.{row.key}", one_line(row.title, 60), one_line(row.text, 160)
     return {moment.row.key: moment for moment in found}
 
 
 def _moments(node: Node, boss: str) -> Iterator[Moment]:
-    def moment(slot: str, about: Round | Action | m.Stored | str, row: Row) -> Moment:
-        row.key, row.title, row.text = f"{node.path}.{slot}", one_line(row.title, 60), one_line(row.text, 160)
-        return Moment(row, node, about)
-
-    role, report, asked = node.role, node.report, node.assignment or "The assignment is malformed."
+    role, report, asked = node.role, node.report, node.assignment or "this is no assignment"
     if node.started:
         title, until = node.id if node.path else "task", f"{node.path}.report"
-        row = Row("", "assign", node.started, boss, title, describe(asked), role, node.status, until=until)
-        yield moment("assign", asked, row)
+        yield Moment(
+            Row("assign", "assign", node.started, boss, title, describe(asked), role, until=until), node, asked
+        )
     for turn in transcript.rounds(node):
         if transcript.asks_model(turn):
-            yield moment(f"t{turn.number}", turn, _reply_row(role, turn))
-        for action in turn.actions:
-            if not action.child and (action.outcome or not action.call.role):
-                yield moment(action.slot, action, _action_row(node, action))
-    for step in node.steps:
-        if aside := _aside_row(node, step):
-            yield moment(step.slot, step.message, aside)
+            yield Moment(_reply_row(role, turn), node, turn)
+        shown = (one for one in turn.actions if not one.child and (one.outcome or not one.call.role))
+        yield from (Moment(_action_row(node, action), node, action) for action in shown)
+    yield from (Moment(row, node, step.message) for step in node.steps if (row := _aside_row(node, step)))
     for child in node.children:
         yield from _moments(child, role)
     if report and node.ended:
-        seconds = (node.ended - node.started).total_seconds() if node.started else None
         title, text = node.id if node.path else "answer", report.reason or report.summary
-        yield moment(
-            "report",
-            report,
-            Row("", "report", node.ended, role, title, text, boss, report.status, seconds, report.usage),
-        )
+        row = Row("report", "report", node.ended, role, title, text, boss, report.status, usage=report.usage)
+        row.seconds = (node.ended - node.started).total_seconds() if node.started else None
+        yield Moment(row, node, report)
 
 
 def _reply_row(role: str, turn: Round) -> Row:
@@ -91,11 +85,11 @@ def _reply_row(role: str, turn: Round) -> Row:
     text = "calls " + ", ".join(call.name for call in reply.calls) if reply.calls else reply.text
     title = "model, cut off" if reply.cut_off else "model, sent back" if reply.objection else "model"
     status = "partial" if reply.cut_off or reply.objection else ""
-    return Row("", "model", turn.ended, role, title, text, status=status, seconds=reply.seconds, usage=reply.usage)
+    return Row(f"t{turn.number}", "model", turn.ended, role, title, text, None, status, reply.seconds, reply.usage)
 
 
 def _action_row(node: Node, action: Action) -> Row:
-    row = Row("", "tool", action.ended or action.started, node.role, action.call.name, action.call.arguments)
+    row = Row(action.slot, "tool", action.ended or action.started, node.role, action.call.name, action.call.arguments)
     if outcome := action.outcome:
         row.text, row.seconds, row.status = outcome.text, outcome.seconds, "failed" * outcome.failed
     else:
@@ -105,7 +99,7 @@ def _action_row(node: Node, action: Action) -> Row:
 
 def _aside_row(node: Node, step: Step) -> Row | None:
     """Bosses relay approvals, decisions and cancels. Each is shown once: where it began, or where it landed."""
-    message, row = step.message, Row("", "person", step.time, node.role, "", describe(step.message))
+    message, row = step.message, Row(step.slot, "person", step.time, node.role, "", describe(step.message))
     if isinstance(message, m.Approval) and not node.children:
         row.title, row.status = "asks approval", "waiting" * (message in node.pending)
         row.text = f"{message.tool} {m.encode(message.arguments).decode()}"

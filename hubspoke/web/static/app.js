@@ -39,7 +39,7 @@ function lock() {
   page.abort();
   view.abort();
   say("");
-  const token = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", required: true, pattern: "[!-~]+" });
+  const token = h("input", { type: "password", autocomplete: "off", "aria-label": "Token", placeholder: "Token", required: true, pattern: "[!-~]+" });
   const onsubmit = (event) => {
     event.preventDefault();
     localStorage.setItem("token", token.value);

@@ -22,7 +22,7 @@ export function approvalList(signal, task, otherwise) {
 }
 
 function card({ id, task, role, tool, arguments: given, context }, linked) {
-  const note = h("input", { placeholder: "Note (the model reads a denial's)", "aria-label": "Note" });
+  const note = h("input", { placeholder: "Add a note. If you deny, the model reads it.", "aria-label": "Note" });
   // The second half of a double click may land on the card that moved up.
   const decide = (decision) => (event) => event.detail > 1 || act(element, async () => {
     await api("/approvals", { id, decision, note: note.value });
