@@ -17,8 +17,9 @@ from hubspoke.submission import Attachment, attach, carry_over, new_assignment
 from hubspoke.tree import Tree
 from hubspoke_bus.accounts import APPROVER, AUDITOR, CLIENT
 from hubspoke_bus.connection import Connection
-from hubspoke_bus.errors import ConfigError, HubspokeError
+from hubspoke_bus.errors import ConfigError, HubspokeError, Malformed
 from hubspoke_bus.feed import Feed
+from hubspoke_bus.intake import Intake
 from hubspoke_bus.messages import Approval, Assignment, Blob, Cancel, Decision, File, Replica, Report, Tombstone, Watch
 from hubspoke_bus.presence import roll_call
 from hubspoke_bus.store import Store, expect, shelf
@@ -90,7 +91,7 @@ class Client:
             if address not in self._unreported:
                 await feed.catch_up(address, "report")
                 if not arrived.done():
-                    await self._assignment(task)
+                    await self._require(task)
             if not arrived.done() and (self._failure or not wait):
                 raise self._failure or Unfinished(
                     f"Task {task} has not finished. Wait for it: hubspoke result {task} --wait"
@@ -103,7 +104,7 @@ class Client:
 
     async def events(self, task: str, text: bool = True) -> AsyncGenerator[Record | LiveText, None]:
         """Everything stored for a task, from its start to its report. With `text`, replies as they are written too."""
-        await (self.watch(task) if text else self._assignment(task, AUDITOR))
+        await (self.watch(task) if text else self._require(task, AUDITOR))
         tap = Tap(await self.store(AUDITOR), task, chunks=False)
         async with contextlib.aclosing(tap.follow(text)) as events:
             async for event in events:
@@ -122,7 +123,7 @@ class Client:
 
     async def cancel(self, task: str) -> bool:
         """False if the task had already ended."""
-        await self._assignment(task)
+        await self._require(task)
         if await self._report(task):
             return False
         await (await self.store(CLIENT)).write(_root(task), "control", Cancel(), CANCEL)
@@ -144,7 +145,7 @@ class Client:
             yield summary
 
     async def tree(self, task: str) -> Tree:
-        await self._assignment(task, AUDITOR)
+        await self._require(task, AUDITOR)
         tree = Tree(task)
         async for record in Tap(await self.store(AUDITOR), task, chunks=False).read():
             tree.add(record)
@@ -170,7 +171,8 @@ class Client:
             async with self._opening:
                 credentials = self.home.credentials(name)
                 if credentials.user not in self._stores:
-                    self._stores[credentials.user] = Store(await Connection(credentials, PATIENCE_SECONDS).open())
+                    kind = Intake if credentials.user == CLIENT else Store
+                    self._stores[credentials.user] = kind(await Connection(credentials, PATIENCE_SECONDS).open())
                 self._stores[name] = self._stores[credentials.user]
         return self._stores[name]
 
@@ -195,6 +197,10 @@ class Client:
                     store.connection.on_gap.append(self._unreported.clear)
                     self._feed = feed
         return self._feed
+
+    async def _require(self, task: str, rights: str = CLIENT) -> None:
+        with contextlib.suppress(Malformed):  # it exists, and gets a failed report
+            await self._assignment(task, rights)
 
     async def _assignment(self, task: str, rights: str = CLIENT) -> Assignment:
         stored = await (await self.store(rights)).read(_root(task), "assign")
