@@ -70,7 +70,7 @@ class Stop(threading.Event):
                     with contextlib.suppress(Exception):  # the connection is gone, and the query with it
                         interrupt()
 
-        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        (watcher := threading.Thread(target=watch, name="query watch", daemon=True)).start()
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ from hubspoke_agents.schema import Refusal
 from hubspoke_agents.tables import duck
 from hubspoke_agents.tables.base import Note, QueryFailed, Shape, Stop, Unreadable
 from hubspoke_agents.tables.cache import Cache, version_of
-from hubspoke_agents.tables.load import format_of, sheets_of
+from hubspoke_agents.tables.load import FORMATS, format_of, sheets_of
 from hubspoke_agents.tables.render import result_text
 from hubspoke_agents.tables.servers import Server
 from hubspoke_agents.tables.sqlite import Sqlite
@@ -33,7 +33,7 @@ RESERVED = {
     "case",
     "column",
 }
-NO_TABLES = "There are no tables. They come from CSV, TSV, XLSX, Parquet, JSON Lines and SQLite files, and databases."
+NO_TABLES = f"There are no tables. They come from databases and from files that end in {', '.join(FORMATS)}."
 
 
 class File(Struct):
@@ -69,7 +69,8 @@ class Catalog:
         self._tables: list[Table] = []
         self._named: dict[str, Table] = {}
         self._problems: list[str] = []
-        for source in (*servers, *files):
+        sources: list[Server | File] = [*servers, *files]
+        for source in sources:
             try:
                 for table in _tables_of(source):
                     self._add(table)
@@ -174,6 +175,8 @@ def _tables_of(source: Server | File) -> list[Table]:
     if isinstance(source, Server):
         return [Table(name, name, database=source) for name in source.tables()]
     stem, kind = PurePath(source.label).stem, format_of(source.label)
+    if not kind:
+        raise Unreadable("this kind of workbook is not supported. Save it as XLSX.")
     if kind == "SQLite":
         database = Sqlite(source.path, source.label)
         return [Table(name, name, source, database) for name in database.tables()]

@@ -66,7 +66,7 @@ def _dated(pattern: str, forms: list[str], convention: str = "") -> list[Reading
     ]
 
 
-POINT, COMMA, DAY, MONTH = "a decimal point", "a decimal comma", "the day first", "the month first"
+POINT, COMMA, DAY, MONTH = "the style 1,234.5", "the style 1.234,5", "the day first", "the month first"
 _ISO, _CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _SLASHED = r"\d\d?/\d\d?/(?:\d\d|\d{4})|\d\d?-\d\d?-\d{4}"
 _NAMED = ["%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"]
@@ -126,7 +126,7 @@ class Column:
             ways = " or ".join(f"{r.convention} ({ADVICE[r.convention]})" for r in self.readings)
             self._note(f"is ambiguous, so it is left as text: {example} may have {ways}. Say which you assume.")
         elif likely != [PLAIN]:
-            self._note(f"was read as having {likely[0].convention}, to suit the rest of the file: {example}.")
+            self._note(f"was read with {likely[0].convention}, to suit the rest of the file: {example}.")
         self.readings, self._misfit = likely if len(likely) == 1 else [], None
 
     @property
@@ -151,8 +151,8 @@ class Column:
         elif self._misfit:
             line, cell = self._misfit
             self._note(
-                f"is left as text, so it sorts as text, because line {line} has {cell[:60]!r}, unlike its other values. "
-                "Correct the file, or deal with such values in the query."
+                f"is left as text, so it sorts as text, because line {line} has {cell[:60]!r}, unlike its other "
+                "values. Correct the file, or deal with such values in the query."
             )
         else:
             self._review_labels()
@@ -185,7 +185,7 @@ class Column:
                 misfits += misfit
                 if not misfit:
                     fitting[reading.convention] = reading
-        self._misfit = self._explain(misfits)
+        self._misfit = None if fitting else self._explain(misfits)
         return list(fitting.values())[:2]
 
     def _explain(self, misfits: list[tuple[int, str]]) -> tuple[int, str] | None:
@@ -226,7 +226,7 @@ class Column:
             other = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
             if other != label:
                 return self._note(f"has both {other[:40]!r} and {label[:40]!r}, which SQL counts apart.")
-        if not labels:
+        if not labels and self._all("from cells limit 1"):
             self._note("has no values. If they are formulas, open the workbook and save it again.")
         elif self._all(f"select 1 from cells where {self.source} = 'NA' and 'NA' in ({self._missing_text()}) limit 1"):
             self._note("has NULL where the file says NA.")

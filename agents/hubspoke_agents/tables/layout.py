@@ -64,7 +64,11 @@ class Layout:
     def _outranks(self, index: int, first: int) -> bool:
         """Whether this row is the header, and the first wide one only details of the export or names of groups."""
         cells, above = self._head[index], _filled(self._head[first])
-        if len(_filled(cells)) < self._used or not all(map(_is_label, _filled(cells))) or cells == self._head[first]:
+        if (
+            len(_filled(cells[1:])) < self._used - 1
+            or not all(map(_is_label, _filled(cells)))
+            or cells == self._head[first]
+        ):
             return False
         fuller = all(len(_filled(cells)) > len(_filled(earlier)) for earlier in self._head[:index])
         if not self._names_figures(cells):
@@ -83,10 +87,10 @@ class Layout:
         return not (counting or periods)
 
     def _is_units(self, cells: list[str]) -> bool:
-        filled = [column for column, cell in enumerate(cells) if cell]
+        filled = [column for column, cell in enumerate(cells) if cell.lower() not in MISSING]
         bracketed = all(cells[column][0] in "([" for column in filled)
         placed = set(filled) <= self._figures and (len(filled) > 1 or len(self._figures) < self._used)
-        return all(_is_label(cells[column]) for column in filled) and (bracketed or placed)
+        return bool(filled) and all(_is_label(cells[column]) for column in filled) and (bracketed or placed)
 
     def _without_footer(self, rows: Iterator[Row]) -> Iterator[Row]:
         held = deque(islice(rows, EDGE_ROWS))

@@ -33,6 +33,11 @@ def format_of(name: str | Path) -> str:
     return FORMATS.get(Path(name).suffix.lower(), "")
 
 
+def may_hold_tables(name: str) -> bool:
+    """Also the workbooks that cannot be read, so that their owners are told."""
+    return bool(format_of(name)) or name.lower().endswith((".xls", ".xlsb", ".ods", ".numbers"))
+
+
 def sheets_of(path: Path) -> list[str]:
     from python_calamine import CalamineError
 
@@ -95,8 +100,9 @@ def _stage(database: "DuckDBPyConnection", body: Iterable[rows.Row], width: int,
         csv.writer(out).writerows((line, *cells) for line, cells in body)
     columns = {"line": "bigint"} | {f"c{position}": "varchar" for position in range(width)}
     database.execute(
-        f"create table cells as from read_csv({literal(file)}, columns = {columns}, auto_detect = false, header = false,"
-        """ delim = ',', quote = '"', escape = '"', new_line = '\\r\\n', max_line_size = 16000000, hive_partitioning = 0)"""
+        f"create table cells as from read_csv({literal(file)}, columns = {columns}, auto_detect = false,"
+        """ header = false, delim = ',', quote = '"', escape = '"', new_line = '\\r\\n', hive_partitioning = false,"""
+        " max_line_size = 16000000)"
     )
 
 
@@ -134,7 +140,7 @@ def _drop_totals(database: "DuckDBPyConnection", names: list[str], separator: st
         f"""select line from (
             select line, {total} as total, {words} as words, {exact} as exact,
                 {", ".join(f"{column.sql} as n{i}" for i, column in enumerate(numbers))},
-                count(*) filter (total) over (order by line rows between unbounded preceding and 1 preceding) as section
+                count(*) filter ({total}) over (order by line) - ({total})::int as section
             from cells
         ) qualify total and words <= 1 and ({adds_up} or (exact and (words < {len(others)} or words = 0)))""",
     )

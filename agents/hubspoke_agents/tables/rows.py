@@ -2,11 +2,11 @@
 
 import csv
 import io
+import json
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ Row = tuple[int, list[str]]  # its line in the file, and its cells
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_SHEET_CELLS = 50_000_000
 ONE_COLUMN = "\x1f"
+QUOTED = re.compile(r'(?<![^\t;|,\r\n ])"(?:[^"]|"")*+"')
+NUMBER = re.compile(r" *-?\d[\d.]*(,\d+)? *")
 THREE_DECIMALS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
@@ -37,23 +39,31 @@ def csv_rows(text: str, separator: str = "") -> Iterator[Row]:
 
 
 def find_separator(text: str) -> str:
-    """The one that splits the most lines into the same number of cells."""
+    """One that splits many lines alike. Of several, the one that finds a header and leaves numbers whole."""
     if declared := re.match(r"sep=(.)[\r\n]", text):
         return declared[1]
-    start = text[:1_000_000]
-    lines = [line for line in start.splitlines()[:100] if line.strip()]
-    if lines and all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in lines[1:]) and "," not in lines[0]:
-        return ONE_COLUMN if lines[1:] else _best_separator(start)[1]  # the commas are those of numbers
-    agreeing, separator = _best_separator(start)
-    return separator if lines and (separator in lines[0] or agreeing > max(1, len(lines) / 3)) else ONE_COLUMN
+    lines = [line for line in QUOTED.sub("text", text[:1_000_000]).splitlines()[:100] if line.strip()] or [""]
+    splits = {separator: _split_alike(lines, separator) for separator in "\t;|,"}
+    most = max(map(len, splits.values()))
+
+    def merit(separator: str) -> tuple[bool, int, int]:
+        split = splits[separator]
+        numbers = sum(len(cell) for row in split for cell in row if NUMBER.fullmatch(cell))
+        return any(map(str.isalpha, "".join(split[0]))), numbers, len(split)
+
+    best = max((each for each, split in splits.items() if split and len(split) * 2 >= most), key=merit, default="")
+    if best and best in lines[0]:
+        return best
+    only_numbers = all(map(NUMBER.fullmatch, lines[1:]))
+    return ONE_COLUMN if only_numbers or most <= max(1, len(lines) / 3) else best
 
 
-def _best_separator(start: str) -> tuple[int, str]:
-    def agreeing(separator: str) -> int:
-        widths = Counter(len(row) for row in islice(_reader(start, separator), 100) if len(row) > 1)
-        return max(widths.values(), default=0)
-
-    return max(((agreeing(separator), separator) for separator in "\t;|,"), key=lambda found: found[0])
+def _split_alike(lines: list[str], separator: str) -> list[list[str]]:
+    """The lines that have the most usual number of cells."""
+    split = [line.split(separator) for line in lines if separator in line]
+    widths = Counter(map(len, split))
+    usual = max(widths, key=widths.__getitem__, default=0)
+    return [cells for cells in split if len(cells) == usual]
 
 
 def _reader(text: str, separator: str, **options: Any) -> Any:
@@ -84,11 +94,11 @@ def json_rows(text: str) -> Iterator[Row]:
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    decoder = msgspec.json.Decoder(dict[str, Any])
+    """By the standard library, which reads the NaN that it also writes."""
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             if line.strip():
-                yield number, decoder.decode(line)
+                yield number, msgspec.convert(json.loads(line), dict[str, Any])
         except (ValueError, RecursionError) as error:
             raise Unreadable(f"line {number} is not one JSON object ({error}). Write one object a line.") from None
 
@@ -96,19 +106,18 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 def sheet_names(path: Path) -> list[str]:
     from python_calamine import SheetTypeEnum
 
+    _check_extent(path)
     with _workbook(path) as book:
         return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
 
 
 def sheet_rows(path: Path, name: str) -> Iterator[Row]:
-    _check_extent(path)
     with _workbook(path) as book:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     if not sheet.start:
         return
-    merged = sheet.merged_cell_ranges
     tops: dict[int, list[tuple[int, int]]] = {}
-    for (top, left), (bottom, _) in merged:
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         tops.setdefault(top, []).append((left, bottom))
     spanning: dict[int, tuple[int, str]] = {}  # a label that is merged down belongs to each of its rows
     for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
@@ -125,9 +134,6 @@ def sheet_rows(path: Path, name: str) -> Iterator[Row]:
 def _workbook(path: Path) -> Any:
     from python_calamine import CalamineWorkbook
 
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise Unreadable(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6:,} MB. Save its sheets as CSV.")
     with path.open("rb") as file:
         return CalamineWorkbook.from_filelike(file)
 
@@ -135,11 +141,13 @@ def _workbook(path: Path) -> Any:
 def _check_extent(path: Path) -> None:
     """The reader allocates the whole rectangle, so one stray value in a far corner would end the process."""
     with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise Unreadable(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6:,} MB. Save its sheets as CSV.")
         for member in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
             far, height, width = re.compile(rb' r="([A-Z]{2,3})(\d+)"[^>/]*>'), 0, 26
             with archive.open(member) as sheet:
                 while block := sheet.read(1 << 22):
-                    last = re.search(rb'.* r="[A-Z]+(\d+)"[^>/]*>', block, re.DOTALL)
+                    last = re.match(rb'.* r="[A-Z]+(\d+)"[^>/]*>', block, re.DOTALL)
                     height = int(last[1]) if last else height
                     for letters in {letters for letters, _ in far.findall(block)}:
                         width = max(width, sum((code - 64) * 26**i for i, code in enumerate(reversed(letters))))

@@ -1,6 +1,7 @@
 """A SQLite file is queried where it lies, with its own indexes and views."""
 
 import contextlib
+import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,8 +46,11 @@ class Sqlite:
 
     @contextlib.contextmanager
     def _connect(self, failure: type[Exception]) -> Iterator[sqlite3.Connection]:
+        # In WAL mode even a reader makes files beside the database, which it cannot on a read-only mount.
+        frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
+        address = f"{self.path.as_uri()}?mode=ro&immutable={int(frozen)}"
         try:
-            with contextlib.closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as database:
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
                 database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # which also stops VACUUM INTO
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
                 database.text_factory = lambda data: data.decode(errors="replace")

@@ -5,7 +5,7 @@ import unicodedata
 
 from hubspoke_agents.schema import Refusal
 
-_NAME = r'"(?:[^"]|"")*"|`[^`]*`|\w+'
+_NAME = r'"(?:[^"]|"")*"|`[^`]*`|\[\w[\w ]*\]|\w+'
 TOKEN = re.compile(rf"--[^\n]*|/\*.*?(?:\*/|$)|'(?:[^']|'')*'|{_NAME}|\S", re.DOTALL)
 QUERIES = ("select", "with", "from", "values", "table", "pivot", "unpivot", "describe", "summarize", "(")
 AFTER_TABLES = {"select", "where", "group", "having", "order", "limit", "window", "qualify", "union", "values"}
@@ -35,13 +35,14 @@ def check_query(sql: str) -> None:
 def words(sql: str) -> set[str]:
     """Every name in it, and `*` if it selects all columns."""
     tokens = _tokens(sql)
+    tokens += [] if "select" in tokens else ["*"]
     return {_bare(token) for before, token in zip(["", *tokens], tokens, strict=False) if (before, token) != ("(", "*")}
 
 
 def table_names(sql: str) -> list[str]:
     """The names that stand where a table would, with any schema: `sales.orders`."""
     names, listing, expected = list[str](), [False], False  # for each open bracket, whether it is in a FROM clause
-    tokens = _tokens(re.sub(r"\[(\w[\w ]*)\]", r'"\1"', sql))
+    tokens = _tokens(sql)
     for before, token in zip(["", *tokens], tokens, strict=False):
         if token == "(":
             listing.append(expected)
@@ -74,4 +75,4 @@ def _tokens(sql: str) -> list[str]:
 
 
 def _bare(token: str) -> str:
-    return token[1:-1].replace('""', '"') if token[:1] in ('"', "`") else token
+    return token[1:-1].replace('""', '"') if token[:1] in ('"', "`", "[") else token

@@ -8,7 +8,7 @@ from pathlib import Path
 from hubspoke_agents.tables.base import in_thread
 from hubspoke_agents.tables.cache import Cache
 from hubspoke_agents.tables.catalog import Catalog, File
-from hubspoke_agents.tables.load import format_of
+from hubspoke_agents.tables.load import may_hold_tables
 from hubspoke_agents.tables.servers import Server
 from hubspoke_agents.tools.base import Context, Site, Tool
 from hubspoke_agents.tools.functions import function_tool
@@ -67,7 +67,7 @@ class Sources:
     def _files(self, folder: Path, copies: Path) -> list[File]:
         files = []
         for found, place in ((data_files(self._site), self._site.cache / "tables"), (folder_files(folder), copies)):
-            paths = {label: path for label, path in found.items() if format_of(label)}
+            paths = {label: path for label, path in found.items() if may_hold_tables(label)}
             cache = Cache(place, paths.values())
             files += [File(label, path, cache) for label, path in paths.items()]
         return files

@@ -1,0 +1,185 @@
+"""Tables as people save them give the answers of a clean one, or a message that names the cause."""
+
+import csv
+import datetime
+import io
+import json
+
+import duckdb
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hubspoke_agents.tables import load, rows
+from hubspoke_agents.tables.layout import Layout
+from hubspoke_agents.text import decode_text, read_toml
+from hubspoke_bus.errors import ConfigError
+from sql_desk import Desk
+
+CLEAN = "day,city,amount\n2024-01-31,Köln,1234.5\n2024-02-03,Zürich,-20\n2024-03-04,Málaga,\n"
+ANSWER = [["2024-01-31", "Köln", "1234.5"], ["2024-02-03", "Zürich", "-20"], ["2024-03-04", "Málaga", "NULL"]]
+TYPED = "select day + 0, city, amount + 0 from sales"
+GERMAN = "day;city;amount\r\n31.01.2024;Köln;1.234,50\r\n03.02.2024;Zürich;-20,00\r\n04.03.2024;Málaga;\r\n"
+SPELLINGS = {
+    "semicolons and decimal commas": GERMAN,
+    "padded title and footer": f"Sales 2024;;\r\n;;\r\n{GERMAN};;\r\nSource: the ledger;;\r\n",
+    "commas in title and footer": f"Sales, 2024\n{GERMAN}Source: ledger, May\n",
+    "export details": f"Exported,2024-05-01\nBy,accounts\n\n{CLEAN}",
+    "total": f"{CLEAN}Total,,1214.5\n(3 rows)\n",
+    "declared separator": "sep=|\n" + CLEAN.replace(",", "|"),
+    "tabs and old line ends": CLEAN.replace(",", "\t").replace("\n", "\r"),
+    "empty rows and spaces": CLEAN.replace("\n", "\n\n  \n,,\n").replace(",", " , "),
+    "units row": CLEAN.replace("amount\n", "amount\n,,EUR\n"),
+    "repeated header": CLEAN.replace("-20\n", "-20\nday,city,amount\n"),
+    "accountant": 'day,city,amount\n1/31/24,Köln,"$1,234.50"\n2/3/24,Zürich,($20.00)\n3/4/24,Málaga,NA\n',
+    "french": "day;city;amount\n31/01/2024;Köln;1\u202f234,5 €\n03/02/2024;Zürich;\u221220 €\n04/03/2024;Málaga;-\n",
+    "month names": "day,city,amount\n31 Jan 2024,Köln,1.2345E+3\n3-Feb-24,Zürich,20-\n4 March 2024,Málaga,#N/A\n",
+}
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+async def test_a_messy_csv_gives_the_clean_answer(desk, spelling):
+    desk.write("sales.csv", SPELLINGS[spelling])
+    assert await desk.rows(TYPED) == ANSWER
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_text_is_read_in_the_encodings_that_windows_saves(encoding):
+    text = GERMAN + "Preis: 12 €, £10\r\n"
+    assert decode_text(text.encode(encoding)) == text
+
+
+def test_a_picture_is_not_text_but_a_coloured_log_is():
+    assert decode_text(b"\x1b[32mok\x1b[0m") == "\x1b[32mok\x1b[0m"
+    with pytest.raises(ValueError, match="not a text file"):
+        decode_text(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("b = \u201cx\u201d", "curly"),
+        ("b =\u00a01", "no-break"),
+        ("```", "code fence"),
+        (r'b = "C:\data"', "backslash"),
+    ],
+)
+def test_a_slip_in_pasted_toml_is_named(tmp_path, line, cause):
+    (path := tmp_path / "team.toml").write_bytes(f"a = 1\r{line}\r".encode("utf-16"))
+    with pytest.raises(ConfigError, match=f"line 2.*{cause}"):
+        read_toml(path)
+
+
+async def test_other_formats_give_the_same_answer(desk):
+    records = [(datetime.date.fromisoformat(d), c, None if a == "NULL" else float(a)) for d, c, a in ANSWER]
+    header = ["day", "city", "amount"]
+    desk.workbook("a.xlsx", Data=[[], [None, "Sales"], *([None, *row] for row in [header, *records])])
+    desk.write("b.jsonl", "\n".join(json.dumps(dict(zip(header, row, strict=True)), default=str) for row in records))
+    desk.write("clean.csv", CLEAN)
+    duckdb.connect().read_csv(str(desk.data / "clean.csv")).to_parquet(str(desk.data / "c[1].parquet"))
+    for table in ("a", "b", '"c[1]"'):
+        assert await desk.rows(TYPED.replace("sales", table)) == ANSWER
+
+
+async def test_each_sheet_is_a_table_and_a_merged_label_fills_its_rows(desk):
+    costs = [["region", "cost"], ["North", 1.234], [None, 2.5], ["South", "#DIV/0!"]]
+    desk.workbook("book.xlsx", merge="A2:A3", Notes=[["Read me"]], Costs=costs)
+    assert await desk.rows("from Costs") == [["North", "1.234"], ["North", "2.5"], ["South", "NULL"]]
+    assert "1 spreadsheet error(s), read as NULL; the first is on line 4" in await desk.run("from book_costs")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("k;x\na;1.234\nb;2.500\n", "ambiguous, so it is left as text: '1.234' on line 2"),
+        ("k,x\na,03/04/2024\nb,05/06/2024\n", "ambiguous, so it is left as text: '03/04/2024' on line 2"),
+        ("k,x\n" + "a,1\n" * 3000 + "b,about 5\n", "line 3002 has 'about 5'"),
+        ("k;x\na;1,5\nb;2.25\nc;3,5\n", "left as text"),
+        ("k,x\na,$5\nb,€6\n", "differ in form or currency"),
+        ("k,x\na,50%\nb,0.5\nc,20%\n", "line 3 has '0.5'"),
+    ],
+    ids=["1.234", "03/04", "late word", "mixed marks", "mixed currencies", "mixed percentages"],
+)
+async def test_a_doubtful_column_cannot_be_added_up_and_says_why(desk, text, cause):
+    desk.write("t.csv", text)
+    assert cause in await desk.refusal("select sum(x) from t")
+    assert cause in await desk.run("select max(x) from t")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x,y\n1.234,a\n", [["1.234", "a"]]),
+        ('x,y\n"1,234",a\n', [["1234", "a"]]),
+        ("x;y\n1.234;2,5\n", [["1234", "2.5"]]),
+        ("x\n12,5\n3,25\n", [["12.5"], ["3.25"]]),
+        ("zip,id\n01234,12345678901234567890\n", [["01234", "12345678901234567890"]]),
+        ("region,sex\nEU,male\nNA,NA\n", [["EU", "male"], ["NA", "NULL"]]),
+        ("a,1\nb,2\n", [["a", "1"], ["b", "2"]]),
+        ("land,2023,2024\nPeru,1,2\n", [["Peru", "1", "2"]]),
+        ("name,age\nAnn,3\nBob,\n", [["Ann", "3"], ["Bob", "NULL"]]),
+        ('title\tn\n"Weird" Al\t1\n', [['"Weird" Al', "1"]]),
+        ('note,n\n"a\r\nb\nc",1\n', [["a\r\nb\nc", "1"]]),
+        ("firm,n\nShell,5\nBP,4\nTotal,7\n", [["Shell", "5"], ["BP", "4"], ["Total", "7"]]),
+        ("k,n\na,1\nb,2\nSubtotal,3\nc,4\nSubtotal,4\nTotal,7\n", [["a", "1"], ["b", "2"], ["c", "4"]]),
+    ],
+)
+async def test_data_that_looks_like_something_else_is_kept_as_it_is(desk, text, expected):
+    desk.write("t.csv", text)
+    assert await desk.rows("from t") == expected
+
+
+async def test_what_was_left_out_is_said_above_the_result(desk):
+    desk.write("sales.csv", SPELLINGS["total"])
+    *notes, header, last = (await desk.run("select sum(amount) as s from sales")).splitlines()
+    assert (header, last) == ("s", "1214.5")
+    assert "Note on sales: Left out 1 row(s) of totals, first line 5." in notes
+
+
+def test_repeated_names_take_the_group_above_them():
+    table = Layout(rows.csv_rows("Shop,Plan,,Actual,\n,Q1,Q2,Q1,Q2\nA,1,2,3,4\nB,1,2,3,4\n"))
+    assert table.names == ["Shop", "Plan Q1", "Plan Q2", "Actual Q1", "Actual Q2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("bad.csv", "name,n\na,1\nb,2\nSmith, J,3\n", "line 4 has 3 values under 2 column names"),
+        ("bad.csv", 'name,n\na,1\n"b,2\nc,3\n', "line 3 has a stray or unclosed quotation mark"),
+        ("bad.csv", "", "it is empty"),
+        ("bad.jsonl", '{"a": 1}\n[2]\n', "line 2 is not one JSON object"),
+        ("bad.xlsx", "text", "is no XLSX workbook"),
+        ("bad.xls", "text", "Save it as XLSX"),
+        ("bad.parquet", "some text, no Parquet", "cannot be read as Parquet"),
+        ("bad.sqlite", "some text, no database", "not a database"),
+    ],
+)
+async def test_an_unreadable_file_is_explained_and_hides_no_other(desk, name, text, cause):
+    desk.write(name, text)
+    desk.write("good.csv", "n\n1\n")
+    listing = await desk.tables()
+    assert cause in listing and "Table good: 1 rows" in listing
+    assert cause in await desk.refusal("from bad")
+
+
+async def test_a_file_over_a_limit_is_refused_unread(desk):
+    with (desk.data / "huge.csv").open("wb") as file:
+        file.truncate((load.MAX_MEGABYTES["CSV"] + 1) * 10**6)
+    desk.workbook("stray.xlsx", Data=[["a"], *[[]] * 5000, {"XFD": 1}])
+    assert "the limit for CSV is 500 MB" in await desk.refusal("from huge")
+    assert "Delete any stray cells" in await desk.refusal("from stray")
+
+
+CELLS = st.text('ab ,;\t"\né1', min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.lists(CELLS, min_size=3, max_size=3), max_size=5), st.sampled_from(",;\t|"))
+def test_rows_come_back_as_they_were_written(body, separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(table := [["x", "y", "z"], *body])
+    assert [cells for _, cells in rows.csv_rows(text.getvalue())] == table
