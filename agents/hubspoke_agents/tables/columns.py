@@ -19,13 +19,9 @@ if TYPE_CHECKING:
 MISSING_TEXT = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "\\N")
 ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!")
 MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "..", "?", "none", "n.a.", *ERRORS, *map(str.lower, MISSING_TEXT)}
-_TOTAL = (
-    "(grand |sub-? ?)?totals?|sum|summe|gesamt(summe)?|zwischensumme|totaal|totale|suma|итого|всего|合計|合计|总计|합계"
-)
-TOTAL = rf"(({_TOTAL})([ :(].*)?|.* (sub)?total:?)"
-BARE_TOTAL = f"({_TOTAL}):?"
 CURRENCY = re.compile(r"(?:R|US|A|C)?\$|[€£¥₹₽₩]")
 UNIT = re.compile(r"(?<=\d)(\s?%|\s[A-Za-zµ°ł]{1,4}\.?)$")
+AMOUNT = re.compile(rf"[-( ]*({CURRENCY.pattern})[-\d.,) ]+|[-\d., ]*\d(\s?({CURRENCY.pattern})|\s?%|\s\w{{1,3}})")
 SAMPLE = 200
 
 
@@ -192,11 +188,9 @@ class Column:
         """The value that stopped the reading that got furthest. Codes such as 01234 need no explaining."""
         if misfits:
             return None if re.fullmatch(r"[0-9]+", max(misfits)[1]) else max(misfits)
-        amounts = [cell for cell in self._sample if len(cell) < 25 and CURRENCY.search(cell) and re.search(r"\d", cell)]
+        amounts = [cell for cell in self._sample if AMOUNT.fullmatch(cell)]
         if len(amounts) * 2 > len(self._sample):
-            self._note(
-                f"is left as text, so it sorts as text: its amounts differ in form or currency ({amounts[0]!r})."
-            )
+            self._note(f"is left as text, so it sorts as text: its amounts differ in form or unit ({amounts[0]!r}).")
         return None
 
     def _disagreement(self, first: Reading, second: Reading) -> str:

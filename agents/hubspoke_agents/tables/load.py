@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from hubspoke_agents.tables import duck, rows
 from hubspoke_agents.tables.base import SAMPLE_ROWS, Note, Shape, Stop, Unreadable
-from hubspoke_agents.tables.columns import BARE_TOTAL, TOTAL, read_columns
+from hubspoke_agents.tables.columns import read_columns
 from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.tables.render import sample_lines
 from hubspoke_agents.tables.sqlite import Sqlite
 from hubspoke_agents.tables.statement import literal, quoted
+from hubspoke_agents.tables.totals import drop_totals
 from hubspoke_agents.text import decode_text
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ FORMATS = {
     ".parquet": "Parquet",
 }
 MAX_MEGABYTES = {"CSV": 500, "JSON Lines": 500, "XLSX": 100, "Parquet": 2000, "SQLite": 2000}
-LABEL_COLUMNS = 3  # where the word "Total" is looked for
 
 
 def format_of(name: str | Path) -> str:
@@ -107,54 +107,12 @@ def _stage(database: "DuckDBPyConnection", body: Iterable[rows.Row], width: int,
 
 
 def _convert(database: "DuckDBPyConnection", layout: Layout, separator: str, by_hand: bool) -> list[Note]:
-    notes = _drop_totals(database, layout.names, separator) if by_hand else []
+    notes = drop_totals(database, layout.names, separator) if by_hand else []
     columns = read_columns(database, layout.names, separator)
     kept = [column for column, named in zip(columns, layout.header, strict=True) if named or not column.is_empty]
     values = ", ".join(f"{column.sql} as {quoted(column.name)}" for column in kept or columns)
     database.execute(f"create table target.t as select {values} from cells")
     return notes + [note for column in kept for note in column.review()]
-
-
-def _drop_totals(database: "DuckDBPyConnection", names: list[str], separator: str) -> list[Note]:
-    """A row that says Total goes if it adds up the rows above, or could not be data. A firm may be called Total."""
-    labels = [f"c{position}" for position in range(min(len(names), LABEL_COLUMNS))]
-    marked = " or ".join(f"regexp_full_match(lower({label}), {literal(TOTAL)})" for label in labels)
-    database.execute(f"create table marked as select line from cells where {marked}")
-    if not _lines(database, "from marked limit 1"):
-        return []
-    total = "line in (from marked)"
-    columns = read_columns(database, names, separator, among=f"not {total}")
-    numbers = [column for column in columns if column.is_number]
-    if not numbers:
-        return []
-    others = [column.source for column in columns if not column.is_number and not column.is_empty]
-    words = " + ".join(["0", *(f"({source} is not null)::int" for source in others)])
-    adds_up = " or ".join(
-        f"abs(n{i} - sum(n{i}) filter (not total) over ({rows} order by line)) < 0.001 * abs(n{i})"
-        for i in range(len(numbers))
-        for rows in ("", "partition by section")
-    )
-    exact = " or ".join(f"regexp_full_match(lower({label}), {literal(BARE_TOTAL)})" for label in labels)
-    dropped = _lines(
-        database,
-        f"""select line from (
-            select line, {total} as total, {words} as words, {exact} as exact,
-                {", ".join(f"{column.sql} as n{i}" for i, column in enumerate(numbers))},
-                count(*) filter ({total}) over (order by line) - ({total})::int as section
-            from cells
-        ) qualify total and words <= 1 and ({adds_up} or (exact and (words < {len(others)} or words = 0)))""",
-    )
-    database.execute("delete from cells where line in (select unnest(?::bigint[]))", [dropped])
-    notes = [Note(f"Left out {len(dropped):,} row(s) of totals, first line {dropped[0]}.")] if dropped else []
-    if kept := _lines(database, f"select line from cells where {total}"):
-        notes.append(
-            Note(f"{len(kept):,} row(s) may be totals but are kept, first line {kept[0]}. Check before adding up.")
-        )
-    return notes
-
-
-def _lines(database: "DuckDBPyConnection", sql: str) -> list[int]:
-    return sorted(line for (line,) in database.execute(sql).fetchall())
 
 
 def _shape(database: "DuckDBPyConnection", notes: list[Note]) -> Shape:

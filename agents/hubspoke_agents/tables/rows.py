@@ -39,7 +39,7 @@ def csv_rows(text: str, separator: str = "") -> Iterator[Row]:
 
 
 def find_separator(text: str) -> str:
-    """One that splits many lines alike. Of several, the one that finds a header and leaves numbers whole."""
+    """One that splits many lines alike. Of several, the one that finds a header and leaves decimal commas alone."""
     if declared := re.match(r"sep=(.)[\r\n]", text):
         return declared[1]
     lines = [line for line in QUOTED.sub("text", text[:1_000_000]).splitlines()[:100] if line.strip()] or [""]
@@ -48,7 +48,7 @@ def find_separator(text: str) -> str:
 
     def merit(separator: str) -> tuple[bool, int, int]:
         split = splits[separator]
-        numbers = sum(len(cell) for row in split for cell in row if NUMBER.fullmatch(cell))
+        numbers = sum("," in cell and bool(NUMBER.fullmatch(cell)) for row in split for cell in row)
         return any(map(str.isalpha, "".join(split[0]))), numbers, len(split)
 
     best = max((each for each, split in splits.items() if split and len(split) * 2 >= most), key=merit, default="")

@@ -73,7 +73,10 @@ class Server:
         schema, _, name = table.rpartition(".")
         with self._reading(Unreadable, stop) as connection:
             found = sqlalchemy.inspect(connection)
-            columns = {column["name"]: str(column["type"]) for column in found.get_columns(name, schema or None)}
+            columns = {
+                column["name"]: str(column["type"]).split(" COLLATE")[0]
+                for column in found.get_columns(name, schema or None)
+            }
             for key in found.get_foreign_keys(name, schema or None):
                 columns[key["constrained_columns"][0]] += f" REFERENCES {key['referred_table']}"
             rows = sqlalchemy.table(name, schema=schema or None)

@@ -1,0 +1,59 @@
+"""Rows of totals, which would make every sum twice too large. The word is not enough: a firm may be called Total."""
+
+from typing import TYPE_CHECKING
+
+from hubspoke_agents.tables.base import Note
+from hubspoke_agents.tables.columns import Column, read_columns
+from hubspoke_agents.tables.statement import literal
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_TOTAL = "(grand |sub-? ?)?totals?|sum|average|summe|gesamt(summe)?|zwischensumme|totaal|totale|suma|итого|всего|合計|合计|总计|합계"
+TOTAL = rf"(({_TOTAL})([ :(].*)?|.* (sub)?total:?)"
+BARE_TOTAL = f"({_TOTAL}):?"
+LABEL_COLUMNS = 3  # where the word is looked for
+SUSPECT = "line in (from suspects)"
+
+
+def drop_totals(database: "DuckDBPyConnection", names: list[str], separator: str) -> list[Note]:
+    """Delete them from the table `cells`. The last row is a suspect also if it has no label."""
+    labelled, last = _says(TOTAL, len(names)), "line = (select max(line) from cells)"
+    database.execute(f"create table suspects as select line from cells where {labelled} or (c0 is null and {last})")
+    if not _lines(database, "from suspects limit 1"):
+        return []
+    columns = read_columns(database, names, separator, among=f"not {SUSPECT}")
+    if not any(column.is_number for column in columns):
+        return []
+    dropped = _lines(database, _proven(columns))
+    database.execute("delete from cells where line in (select unnest(?::bigint[]))", [dropped])
+    notes = [f"Left out {len(dropped):,} row(s) of totals, first line {dropped[0]}."] if dropped else []
+    if kept := _lines(database, f"select line from cells where {SUSPECT} and ({labelled})"):
+        notes.append(f"{len(kept):,} row(s) may be totals but are kept, first line {kept[0]}. Check before adding up.")
+    return [Note(text) for text in notes]
+
+
+def _proven(columns: list[Column]) -> str:
+    """The suspects that add up the rows above them, or have the bare word and lack what the other rows have."""
+    numbers = {f"n{position}": column.sql for position, column in enumerate(columns) if column.is_number}
+    others = [column.source for column in columns if not column.is_number and not column.is_empty]
+    adds_up = " or ".join(
+        f"(abs({n} - sum({n}) {above}) < 0.001 * abs({n}) and (bare or (words <= 1 and count({n}) {above} > 1)))"
+        for n in numbers
+        for above in (f"filter (not suspect) over ({part} order by line)" for part in ("", "partition by section"))
+    )
+    return f"""select line from (
+        select line, {SUSPECT} as suspect, coalesce({_says(BARE_TOTAL, len(columns))}, false) as bare,
+            {" + ".join(["0", *(f"({source} is not null)::int" for source in others)])} as words,
+            {", ".join(f"{value} as {n}" for n, value in numbers.items())},
+            count(*) filter ({SUSPECT}) over (order by line) - ({SUSPECT})::int as section
+        from cells
+    ) qualify suspect and ({adds_up} or (bare and words <= 1 and (words < {len(others)} or words = 0)))"""
+
+
+def _says(pattern: str, width: int) -> str:
+    return " or ".join(f"regexp_full_match(lower(c{n}), {literal(pattern)})" for n in range(min(width, LABEL_COLUMNS)))
+
+
+def _lines(database: "DuckDBPyConnection", sql: str) -> list[int]:
+    return sorted(line for (line,) in database.execute(sql).fetchall())
