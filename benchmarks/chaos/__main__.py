@@ -48,7 +48,7 @@ async def main(
             async for record in Tap(await client.store(AUDITOR)).read():
                 audit.add(record)
         audit.finish(results)
-        (folder / "faults").write_text("\n".join(map(str, saboteur.faults)))
+        (folder / "faults").write_text("\n".join([*map(str, saboteur.faults), *audit.repeats]))
         violations = audit.violations + mock.faults + [f"{name} died" for name in saboteur.died_by_themselves()]
         violations += [f"{log.name} has a traceback" for log in folder.glob("*.log") if "Traceback" in log.read_text()]
     kinds = Counter(fault.kind for fault in saboteur.faults)

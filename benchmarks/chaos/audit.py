@@ -20,6 +20,7 @@ class Audit:
     def __init__(self, model: Model, ledger: Path, faults: list[Fault]) -> None:
         self.counts: Counter[str] = Counter()
         self.violations: list[str] = []
+        self.repeats: list[str] = []  # the excused ones
         self._model, self._faults = model, faults
         self._tool_runs: dict[str, list[Attempt]] = defaultdict(list)  # by idempotency key
         for key, *attempt in map(json.loads, ledger.read_text().splitlines()):
@@ -83,6 +84,7 @@ class Audit:
         self._require(receipt in ("", *(one.receipt for one in attempts)), f"{key} has a result that no call gave")
         for before, again in itertools.pairwise(sorted(attempts)):
             if why := self._excuse(before, again, stored_at):
+                self.repeats.append(f"{key} {why}: {before}, {again}; {receipt} stored at {stored_at}")
                 self.counts[f"{what} made again, {why}"] += 1
             else:
                 self.violations.append(f"{key}, stored at {stored_at}, was made again: {attempts}")

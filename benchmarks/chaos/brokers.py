@@ -6,7 +6,7 @@ import os
 import signal
 from pathlib import Path
 
-from benchmarks.chaos.workload import ROLES, write_team
+from benchmarks.chaos.workload import write_team
 from hubspoke.home import Home
 from tests.mock_model import MockModel
 from tests.stage import Stage, eventually

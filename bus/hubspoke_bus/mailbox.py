@@ -16,15 +16,13 @@ from nats.aio.msg import Msg
 from hubspoke_bus.accounts import API, CONSUMER
 from hubspoke_bus.lease import HandOver, Lease, Overtaken, Seats
 from hubspoke_bus.messages import encode
+from hubspoke_bus.peers import GOODBYE, HELLO, Peers
 from hubspoke_bus.store import Store
-from hubspoke_bus.subjects import PEERS
 
 log = logging.getLogger("hubspoke")
 
 MAX_OPEN = 10_000  # per replica, counting assignments that only wait
 MAX_SUBJECT = 1024  # no answer could be addressed to a much longer one
-PEER_SECONDS = 0.5
-SETTLE_SECONDS = 0.4  # after a reconnect, for the other replicas to come back too
 ACK, AGAIN, WORKING = b"+ACK", b"-NAK", b"+WPI"
 
 
@@ -38,6 +36,7 @@ class Mailbox:
         self._wake = asyncio.Event()
         self._seats = Seats(concurrency, self._room_made)
         self.leases: dict[str, Lease] = {}
+        self._peers = Peers(self._connection, self.leases, takeover)
         self._asked = 0  # how many deliveries the open pull may still bring
         self._suspect_up_to = math.inf
         self._last_beat = time.monotonic()
@@ -45,7 +44,7 @@ class Mailbox:
 
     async def start(self) -> None:
         connection = self._connection
-        await connection.subscribe(PEERS, self._peer_asks)
+        await self._peers.start()
         self._deliveries = await connection.subscribe(self._inbox, self._delivered)
         connection.on_gap.append(self._after_gap)
         self._suspect_up_to = (await self._store.extent(self._role)).last_seq
@@ -68,6 +67,7 @@ class Mailbox:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self._peers.say(GOODBYE)
 
     def _era(self) -> int:
         """Changes whenever our heartbeats may have lapsed: we were cut off, paused or starved."""
@@ -87,7 +87,7 @@ class Mailbox:
 
     async def _settle_then_pull(self) -> None:
         await self._send_heartbeats()
-        await asyncio.sleep(SETTLE_SECONDS)
+        await self._peers.settle()
         self._suspect_up_to = (await self._store.extent(self._role)).last_seq
         await self._pull()
 
@@ -111,6 +111,7 @@ class Mailbox:
             await self._send_heartbeats()
 
     async def _send_heartbeats(self) -> None:
+        await self._peers.say(HELLO)
         for lease in list(self.leases.values()):
             await self._connection.tell(lease.ack, WORKING)
 
@@ -135,7 +136,7 @@ class Mailbox:
     async def _hold(self, lease: Lease) -> None:
         verdict, offered_ack = None, lease.ack
         try:
-            while lease.fresh or not await self._held_by_peer(lease.subject, offered_ack):
+            while lease.fresh or not await self._held_by_peer(lease, offered_ack):
                 await lease.take()
                 try:
                     await self._handle(lease)
@@ -155,12 +156,13 @@ class Mailbox:
         if verdict:
             await self._connection.tell(lease.ack, verdict)
 
-    async def _held_by_peer(self, subject: str, ack: str) -> bool:
-        """A holder takes over our newer ack subject. If two ask at once both let go, and it is delivered again."""
-        return bool(await self._connection.ask(PEERS, f"{subject} {ack}".encode(), PEER_SECONDS))
-
-    async def _peer_asks(self, message: Msg) -> None:
-        subject, _, ack = message.data.decode().partition(" ")
-        if lease := self.leases.get(subject):
-            lease.ack = ack or lease.ack
-            await self._connection.tell(message.reply, b"mine")
+    async def _held_by_peer(self, lease: Lease, ack: str) -> bool:
+        """Silence says nothing unless the broker is answering."""
+        while True:
+            era = self._era()
+            await self._peers.settle()
+            await self._store.holds(self._role, lease.sequence)
+            if await self._peers.hold(lease.subject, ack):
+                return True
+            if era == self._era():
+                return False

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from hubspoke_bus.connection import Answer, Connection
+from hubspoke_bus.connection import RETRY_SECONDS, Answer, Connection
 from hubspoke_bus.errors import Malformed, Unavailable
 
 log = logging.getLogger("hubspoke")
@@ -56,7 +56,10 @@ class Slots:
         """False if the slot was taken, if only by an earlier try of this very write."""
         while error := (await self.connection.request(subject, data, Answer)).error:
             if TAKEN in error.description:
-                return False
+                if await self.get(subject):
+                    return False
+                await asyncio.sleep(RETRY_SECONDS)  # by a write that a cluster has not agreed on, and may yet lose
+                continue
             problem = f"The broker cannot store {subject}: {error.description}."
             if error.code < 500:
                 raise Malformed(problem)
