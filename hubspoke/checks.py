@@ -29,8 +29,8 @@ def check_team(team: Team) -> None:
         _check_kind(worker)
         _check_tools(worker)
     for name, role in team.roles.items():
-        _check_model(name, role.model, role.escalate_to)
-    _check_model("the team", team.model)
+        _check_model(team, name, role.model, role.escalate_to)
+    _check_model(team, "the team", team.model)
 
 
 def advice(team: Team) -> list[str]:
@@ -103,9 +103,13 @@ def _check_tools(worker: Worker) -> None:
             raise ConfigError(f"{worker.name} has {name!r} in `{key}`, but no such tool. Use: {', '.join(names)}.")
 
 
-def _check_model(owner: str, *models: object) -> None:
+def _check_model(team: Team, owner: str, *models: object) -> None:
+    entries = {loosely(name): name for name in team.models}
     for model in models:
         if not isinstance(model, str | Model | None):
             raise ConfigError(
                 f"the model of {owner} must be a name, and is {model!r}. Put settings under [models.NAME]."
             )
+        # A near miss would be taken for a plain name, and sent to the default endpoint.
+        if isinstance(model, str) and model not in team.models and (near := entries.get(loosely(model))):
+            raise ConfigError(f"the model {model!r} of {owner} is not in [models]. Did you mean {near!r}?")

@@ -41,6 +41,7 @@ def load(tmp_path, text):
         (A.replace(".a", '."a.b"'), "must be a letter"),
         (A + A.replace(".a", ".A"), "too much alike"),
         ("model = { name = 'x' }\n" + A, "[models.NAME]"),
+        ("model = 'Small'\n[models.small]\n" + A, "Did you mean 'small'?"),
         ("[budget]\ntokens = -1\n" + A, "[budget]"),
     ],
 )
