@@ -1,5 +1,6 @@
 """What users say about a model, and what the loop asks of one."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Struct
@@ -58,6 +59,7 @@ class Prompt(Struct):
     task: str
     exchanges: list[Exchange]
     tools: list[ToolSpec]  # the same list object for every prompt of one offer
+    may_send: Callable[[], None] = lambda: None  # raises if the call is no longer wanted, as after a long wait
 
 
 class TextSink(Protocol):
