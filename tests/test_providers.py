@@ -7,6 +7,7 @@ import re
 import socket
 import time
 
+import aiohttp
 import openai
 import pytest
 from msgspec.structs import replace
@@ -60,6 +61,18 @@ def quick_and_local(monkeypatch, mock):
     monkeypatch.setattr(faults, "FIRST_WAIT", 0.0001)
     monkeypatch.setattr(faults, "TRANSIENT_SECONDS", 0)
     monkeypatch.setattr(faults, "UNREACHABLE_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
+async def closed_connections(monkeypatch):
+    """A replica keeps its connections until it exits."""
+    sessions, new_session = [], aiohttp.ClientSession
+    monkeypatch.setattr(
+        aiohttp, "ClientSession", lambda **options: sessions.append(new_session(**options)) or sessions[-1]
+    )
+    yield
+    for session in sessions:
+        await session.close()
 
 
 @pytest.fixture(params=["plain", "streamed"])
@@ -593,6 +606,17 @@ async def test_a_secret_that_a_server_echoes_is_hidden(mock, monkeypatch, caplog
     assert "Got" in said
     assert not re.search("k3y|t3st|bWU6", said)
     assert re.search(f"{KEY}|Basic bWU6", f"{mock.requests[0].headers} {mock.requests[0].path}")
+
+
+async def test_a_proxy_from_the_environment_carries_the_call(mock, monkeypatch):
+    monkeypatch.setenv("http_proxy", mock.url.removesuffix("/v1"))
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    mock.answers("fine")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        model = mock.model(base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
+        assert (await model.complete(prompt(), None)).text == "fine"
 
 
 def test_a_key_that_is_put_in_place_of_its_name_is_not_shown(mock):

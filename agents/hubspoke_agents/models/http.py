@@ -17,10 +17,10 @@ READ_SECONDS = 600
 
 
 class LeanClient(httpx2.AsyncClient):
-    def __init__(self, base_url: str, only_headers: dict[str, str] | None = None) -> None:
-        """`only_headers` are sent in place of the SDK's."""
+    def __init__(self, base_url: str) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
-        self._endpoint, self._only_headers = httpx2.URL(base_url), only_headers
+        self.own_headers: dict[str, str] = {}
+        self._endpoint = httpx2.URL(base_url)
         proxies = {} if urllib.request.proxy_bypass(self._endpoint.host) else urllib.request.getproxies()
         self._proxy = proxies.get(self._endpoint.scheme) or proxies.get("all")
 
@@ -35,19 +35,19 @@ class LeanClient(httpx2.AsyncClient):
         )
 
     def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
-        return httpx2.Request(method, url, headers=self._only_headers or parts["headers"], content=parts["content"])
+        """Without the SDK's headers: ours are sent instead."""
+        return httpx2.Request(method, url, content=parts["content"])
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
         with _as_httpx_errors():
             response = await self._session.request(
                 request.method,
                 str(request.url),
-                headers=request.headers.multi_items(),
+                headers=self.own_headers,  # not on the session, whose headers a proxy gets too
                 data=request.content,
                 allow_redirects=False,
             )
-            # aiohttp has already decompressed the body.
-            headers = [pair for pair in response.raw_headers if pair[0].lower() != b"content-encoding"]
+            headers = [pair for pair in response.raw_headers if pair[0].lower().startswith(b"retry-after")]
             if stream:
                 return httpx2.Response(response.status, headers=headers, stream=_Body(response), request=request)
             return httpx2.Response(response.status, headers=headers, content=await response.read(), request=request)

@@ -18,7 +18,7 @@ from hubspoke_agents.models.wire import Reading
 from hubspoke_agents.tools.functions import load
 from hubspoke_bus.errors import ConfigError
 
-JSON = {"Content-Type": "application/json"}
+HEADERS = {"Content-Type": "application/json", "User-Agent": "hubspoke"}
 NO_KEY = "none"  # the SDK insists on one
 NO_SECRET = re.compile(r"accept|content-type|user-agent|x-stainless.*|api-version", re.IGNORECASE)
 NOT_DATA = (b":", b"event:", b"id:", b"retry:")
@@ -26,7 +26,7 @@ NOT_DATA = (b":", b"event:", b"id:", b"retry:")
 
 class Line:
     def __init__(self, model: Model) -> None:
-        self._options: Any = {"headers": JSON, "max_retries": 0}
+        self._headers: dict[str, str] = {}
         self._is_users = bool(model.client)
         if self._is_users:
             self._client = _users_client(model)
@@ -39,20 +39,18 @@ class Line:
         self.address = endpoint.shown(str(self._url))
 
     def _lean_client(self, model: Model) -> openai.AsyncOpenAI:
-        key = endpoint.api_key(model)
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        """Its headers are chosen here, once: the SDK would send what OPENAI_ variables hold to any endpoint."""
+        key, http = endpoint.api_key(model), LeanClient(self._prefix)
+        client = openai.AsyncOpenAI(base_url=self._prefix, api_key=key or NO_KEY, http_client=http)
+        headers = httpx2.Headers(HEADERS | ({"Authorization": f"Bearer {key}"} if key else {}))
+        for name, value in client.default_headers.items() if endpoint.is_default(model) else ():
+            if isinstance(value, str) and not name.startswith("X-Stainless"):
+                headers[name] = value
         if self._url.userinfo:
             login = base64.b64encode(f"{self._url.username}:{self._url.password}".encode()).decode()
-            headers = {"Authorization": f"Basic {login}"}
-        # The SDK adds headers from the OPENAI_ variables. They are for the default endpoint alone.
-        only = None if endpoint.is_default(model) else JSON | {"User-Agent": "hubspoke"} | headers
-        http = LeanClient(self._prefix, only)
-        return openai.AsyncOpenAI(
-            base_url=self._prefix,
-            api_key=key or NO_KEY,
-            default_headers=headers if self._url.userinfo else None,
-            http_client=http,
-        )
+            headers["Authorization"] = f"Basic {login}"
+        self._headers = http.own_headers = dict(headers)
+        return client
 
     async def ask(self, path: str, request: bytes, reading: Reading) -> None:
         """Feed the answer to `reading`, or raise a Fault."""
@@ -62,7 +60,7 @@ class Line:
             response = await self._client.post(
                 self._prefix + path + self._query,
                 cast_to=httpx2.Response,
-                options=self._options,
+                options={"max_retries": 0},
                 stream=bool(reading.narrator),
                 **body,
             )
@@ -81,7 +79,7 @@ class Line:
         """Servers and proxies echo what they were sent."""
         client, url = self._client, self._url
         fields = [*client.auth_headers.items(), *client.default_headers.items(), *client.default_query.items()]
-        fields += url.params.multi_items()
+        fields += [*self._headers.items(), *url.params.multi_items()]
         sent = {v.rpartition(" ")[2] for name, v in fields if isinstance(v, str) and not NO_SECRET.fullmatch(name)}
         sent |= {client.api_key, url.query.decode(), url.password or url.username}
         return endpoint.without_secrets(text, sent - {NO_KEY})
