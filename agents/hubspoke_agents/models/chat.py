@@ -62,6 +62,7 @@ class ChatModel:
         async with self._turnstile:  # held while waiting too, so that a busy server gets no more callers
             patience, room = Patience(), None
             while True:
+                prompt.may_send()
                 wire = self._wire
                 request, sent = self._request(wire, prompt, bool(sink), room)
                 try:
