@@ -104,6 +104,13 @@ async def test_a_data_folder_and_an_own_folder_of_one_name_are_both_seen(tmp_pat
     assert await bench.run("open('docs/old.md').read() + open('docs/new.md').read()") == "oldnew"
 
 
+async def test_code_can_run_a_script_beside_it_with_the_same_python(tmp_path):
+    bench = await coder(tmp_path, "bubblewrap")
+    (bench.folder / "job.py").write_text("import sys, msgspec\nprint(sys.version)")
+    code = "import pathlib, subprocess\ndone = subprocess.run(['python', pathlib.Path(__file__).with_name('job.py')])"
+    assert await bench.run(code) == sys.version
+
+
 async def test_a_home_among_the_libraries_is_hidden(tmp_path, monkeypatch):
     root = tmp_path / "site-packages"
     monkeypatch.syspath_prepend(root)

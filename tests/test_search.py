@@ -93,9 +93,9 @@ async def test_an_input_is_found_by_its_own_assignment_alone(bench):
     bench.write("docs/a.md", "public")
     (bench.folder / "contract.txt").write_text("walrus")
     assert await sources(bench, "walrus") == ["contract.txt, page 1"]
+    assert not any(b"walrus" in path.read_bytes() for path in bench.site.cache.iterdir())
     bench.new_assignment()
     assert await sources(bench, "walrus") == []
-    assert not any(b"walrus" in path.read_bytes() for path in bench.site.cache.iterdir())
 
 
 async def test_dotfiles_are_not_searched_and_skipped_files_are_named(bench):

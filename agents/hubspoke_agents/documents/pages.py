@@ -27,7 +27,7 @@ class Unreadable(Exception):
 def stamp(path: Path) -> str:
     """Changes when the file does."""
     state = path.stat()
-    return f"{state.st_size} {state.st_mtime_ns} {state.st_ino}"
+    return f"{state.st_size} {state.st_mtime_ns} {state.st_ino} {state.st_mode}"
 
 
 def read_pages(path: Path) -> list[str]:

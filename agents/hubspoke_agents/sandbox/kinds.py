@@ -20,7 +20,8 @@ SYSTEM = (
 )
 GET_BUBBLEWRAP = "For full Python, install bubblewrap on Linux (apt install bubblewrap) and allow user namespaces."
 PROBE_SECONDS = 30
-FOLDER, DATA = "/sandbox/work", "/sandbox/data"  # libraries keep their own paths, which may begin with /work or /data
+# Libraries keep their own paths, which may begin with /work or /data.
+FOLDER, DATA, PROGRAMS = "/sandbox/work", "/sandbox/data", "/sandbox/bin"
 
 
 class Places(NamedTuple):
@@ -66,7 +67,7 @@ def environment(kind: Kind, places: Places) -> dict[str, str]:
     """None of the replica's own variables, which hold its keys."""
     temporary = "/tmp" if kind == "bubblewrap" else str(places.temporary)
     variables = {
-        "PATH": os.defpath if kind == "bubblewrap" else os.environ.get("PATH", os.defpath),
+        "PATH": f"{PROGRAMS}:{os.defpath}" if kind == "bubblewrap" else os.environ.get("PATH", os.defpath),
         "HOME": temporary,
         "TMPDIR": temporary,
         "PYTHONPATH": os.pathsep.join(_packages()),
@@ -87,6 +88,7 @@ def _mounts(places: Places, python: str) -> list[str]:
                 hidden = Path(path, private.relative_to(real))
                 mounts += [("--tmpfs", hidden), ("--remount-ro", hidden)]
     mounts += [("--bind", places.folder, FOLDER), ("--ro-bind", places.data, DATA)]
+    mounts += [("--symlink", python, f"{PROGRAMS}/{name}") for name in ("python", "python3")]
     mounts += [("--remount-ro", "/dev"), ("--remount-ro", "/")]
     return [str(word) for mount in mounts for word in mount]
 

@@ -55,6 +55,8 @@ async def run_code(code: str, kind: Kind, places: Places, limits: Limits) -> str
         await _end(process, kind)
         await asyncio.wait([reading], timeout=1)  # the pipe closes when the last process has died
         reading.cancel()
+    if len(output) > MAX_OUTPUT_BYTES:
+        excess = f"printed more than {MAX_OUTPUT_BYTES:,} bytes"
     return _result(output.decode(errors="replace").rstrip(), excess, process.returncode)
 
 
@@ -81,9 +83,7 @@ async def _watch(
     process: asyncio.subprocess.Process, reading: asyncio.Task[None], output: bytearray, places: Places, limits: Limits
 ) -> str:
     """Until it ends, or goes over a limit that the kernel sets only for each process or file."""
-    while len(output) <= MAX_OUTPUT_BYTES:
-        if process.returncode is not None:
-            return ""
+    while len(output) <= MAX_OUTPUT_BYTES and process.returncode is None:
         if reading.done():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), WATCH_SECONDS)
@@ -91,7 +91,7 @@ async def _watch(
             await asyncio.wait([reading], timeout=WATCH_SECONDS)
         if excess := await asyncio.to_thread(_excess, process.pid, places, limits):
             return excess
-    return f"printed more than {MAX_OUTPUT_BYTES:,} bytes"
+    return ""
 
 
 def _excess(pid: int, places: Places, limits: Limits) -> str:

@@ -38,6 +38,7 @@ def run_in_cpython(job: dict[str, Any]) -> None:
     sys.path.insert(0, "")
     linecache.cache[SCRIPT] = 0, None, job["code"].splitlines(keepends=True), SCRIPT
     script = sys.modules["__main__"] = type(sys)("__main__")
+    script.__file__ = os.path.abspath("main.py")  # scripts often look for files beside themselves
     try:
         module = compile(job["code"], SCRIPT, "exec", ast.PyCF_ONLY_AST)
         assert isinstance(module, ast.Module)
