@@ -82,7 +82,7 @@ class Job(ABC):
     async def _ask_model(self, brief: str) -> Reply:
         journal, rules = self.journal, self.rules
         model, offer, notice = self.actor.model_for(journal), rules.offer(journal), rules.notice(journal)
-        prompt = Prompt(offer.system, brief, journal.exchanges(notice), offer.tools)
+        prompt = Prompt(offer.system, brief, journal.exchanges(notice), offer.tools, self.may_go_on)
         if self.control.watched:
             self._draft = Draft(self.store.connection, self.address, len(journal.turns), rules.may_answer(journal))
         async with self.takeover.attempt(self.stored):

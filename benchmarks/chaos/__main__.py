@@ -16,12 +16,13 @@ import cyclopts
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.brokers import Brokers
 from benchmarks.chaos.faults import Saboteur
-from benchmarks.chaos.workload import Model, instruction
+from benchmarks.chaos.workload import Model, instruction, write_team
 from hubspoke.client import Client
 from hubspoke.results import Result
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.tap import Tap
 from tests.mock_model import MockModel
+from tests.stage import Stage
 
 MAX_OPEN = 100
 LOST_AFTER_SECONDS = 180
@@ -36,17 +37,22 @@ async def main(
     folder: Path | None = None,
 ) -> None:
     """Prints its counts as JSON, and fails if a promise was broken. A folder that you name is kept, with the logs."""
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.mkdir(exist_ok=True)
         mock = stack.enter_context(contextlib.closing(MockModel()))
-        model, brokers = Model(mock, seed), Brokers(folder, mock, takeover, cluster, stack)
+        model, stage = Model(mock, seed), stack.enter_context(contextlib.closing(Stage(folder, mock)))
+        write_team(stage, takeover)
+        brokers = stack.enter_context(contextlib.closing(Brokers(stage, 3 if cluster else 1)))
+        await brokers.start()
         saboteur = stack.enter_context(contextlib.closing(Saboteur(brokers, model, takeover, seed)))
         await saboteur.start()
-        async with brokers.stage.connect() as client:
-            results = await run(client, saboteur, tasks, faults)
-            audit = Audit(model, folder / "ledger", saboteur.faults)
-            async for record in Tap(await client.store(AUDITOR)).read():
-                audit.add(record)
+        client = Client(brokers.home)
+        stack.push_async_callback(client.close)
+        results = await run(client, saboteur, tasks, faults)
+        audit = Audit(model, folder / "ledger", saboteur.faults)
+        async for record in Tap(await client.store(AUDITOR)).read():
+            audit.add(record)
         audit.finish(results)
         (folder / "faults").write_text("\n".join([*map(str, saboteur.faults), *audit.repeats]))
         violations = audit.violations + mock.faults + [f"{name} died" for name in saboteur.died_by_themselves()]

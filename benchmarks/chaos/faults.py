@@ -113,9 +113,12 @@ class Saboteur:
             await self._start_replica(victim.role)
 
     async def _harm_broker(self, kind: str, seconds: float, role: str) -> None:
-        pid = await self._brokers.leader(role)
+        node = await self._brokers.leader(role)
         fault = self._record(kind, "broker")
-        await _pause(pid, seconds) if kind == "pause broker" else await self._brokers.kill(pid)
+        if kind == "pause broker":
+            await _pause(self._brokers.processes[node].pid, seconds)
+        else:
+            await self._brokers.kill(node, seconds / 4)
         await self._brokers.recovered()
         fault.ended = time.time()
         self._broker_healthy.release()

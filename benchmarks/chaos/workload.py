@@ -33,9 +33,9 @@ class Attempt(NamedTuple):
     receipt: str  # what the call gave back, by which its stored result is known
 
 
-def write_team(stage: Stage, takeover: float, **top: object) -> None:
+def write_team(stage: Stage, takeover: float) -> None:
     shutil.copy(Path(__file__).with_name("tools.py"), stage.folder)
-    stage.team(WORKERS, takeover_seconds=takeover, budget={"tokens": 10**12}, **top)
+    stage.team(WORKERS, takeover_seconds=takeover, budget={"tokens": 10**12})
 
 
 def instruction(task: str, path: str = "") -> str:
