@@ -13,13 +13,14 @@ from hubspoke.client import Client
 from hubspoke.tree import Node, Tree
 from hubspoke_agents.models.scripted import PLACEHOLDER, Move, ScriptedCall
 from hubspoke_agents.rules import SUMMARY_CHARS
-from hubspoke_agents.schema import Refusal, parse_object
+from hubspoke_agents.schema import Refusal, parse_object, read_arguments
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Assignment, Call, File, Outcome, Reply, Report, Stored, encode
 from hubspoke_bus.store import Store, shelf
 from hubspoke_bus.subjects import Address
 from hubspoke_bus.tap import Record, Tap
+from hubspoke_supervisor.plan import Order, loosely
 
 Line = dict[str, Any]
 
@@ -94,19 +95,27 @@ def _lookalikes(tree: Tree, nodes: list[Node]) -> Iterator[Node]:
 
 def _moves(node: Node, marks: dict[str, str], alone: bool) -> Iterator[Move]:
     when = "" if alone else _instruction(node) + marks.get(node.path, "")
-    given: dict[tuple[str, str], str] = {}  # a call that was refused as a repeat must still be one
+    given: dict[object, str] = {}  # a call that was refused as a repeat must still be one
     for turn in transcript.rounds(node):
         reply, calls = turn.reply, []
         for index, call in enumerate(reply.calls):
-            key, path = (call.name, call.arguments), Address(node.role, "", node.path).position(turn.number, index)
-            given[key] = given.get(key, "") if call.repeat else marks.get(path, "")
-            calls.append(_scripted(call, given[key]))
+            work, path = _work(call), Address(node.role, "", node.path).position(turn.number, index)
+            given[work] = given.get(work, "") if call.repeat else marks.get(path, "")
+            calls.append(_scripted(call, given[work]))
         if reply.cut_off or reply.objection:
             yield Move(when)  # an empty reply is sent back too
         elif not PLACEHOLDER.search(reply.text):
             yield Move(when, reply.text, calls)
         else:
             yield Move(when, calls=calls or [_ending(node, reply.text)])
+
+
+def _work(call: Call) -> object:
+    """What a delegation asks for, whatever its id."""
+    if not (call.role or call.repeat):
+        return None
+    order = read_arguments(call.arguments, Order)
+    return loosely(call.name), " ".join(order.instruction.split()), *order.needs
 
 
 def _scripted(call: Call, mark: str) -> ScriptedCall:
@@ -130,7 +139,8 @@ def _verbatim(arguments: dict[str, Any]) -> dict[str, Any] | str:
     """As a table where TOML can hold them and the script would leave them alone, and else as JSON."""
     text = encode(arguments).decode()
     with contextlib.suppress(TypeError):  # TOML has no null
-        if msgspec.toml.encode(arguments) and not PLACEHOLDER.search(text):
+        msgspec.toml.encode(arguments)
+        if not PLACEHOLDER.search(text):
             return arguments
     return PLACEHOLDER.sub(lambda found: "\\u007b" + found[0][1:], text)
 

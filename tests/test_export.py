@@ -110,6 +110,7 @@ async def test_a_script_replays_a_run_with_no_model(team, mock, tmp_path):
     result = replay.json("run", "Do the task")
     assert (result["answer"], result["usage"]["model_calls"]) == (real.answer, real.usage.model_calls)
     assert [report["output"] for report in result["reports"]] == [report.output for report in real.reports]
+    assert [poet["id"] for poet in replay.json("show", result["task"])["children"][0]["children"]] == ["a", "b"]
     assert not mock.requests
 
 

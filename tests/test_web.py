@@ -125,6 +125,11 @@ def test_the_list_is_live_and_searchable_by_keyboard(page, team, mock):
     page.reload()  # the token is no longer in the address
     expect(page.locator(".markdown")).to_have_text("Counted")
 
+    page.go_back()
+    expect(page.get_by_text("Count the Äpfel")).to_be_visible()
+    team.cli("prune", task)
+    expect(page.get_by_text("Count the Äpfel")).to_be_hidden()
+
 
 def test_a_call_is_denied_with_a_note_and_the_next_is_approved(page, mock):
     through_lead(mock, call("pay", amount=9007199254740993, memo="a\u202eb"), call("pay", amount=5), echo)
@@ -243,7 +248,7 @@ def test_with_no_model_the_page_opens_on_what_is_stored_and_stops_cleanly(stage)
     url = web.ready.split()[1]
     ask = lambda path: json.loads(fetch(url, f"/api/{path}?{urlsplit(url).query}")[1])  # noqa: E731
     assert [one["task"] for one in wait_for(lambda: ask("tasks")["tasks"])] == [task]
-    assert ask("status")["idle"]
+    assert "No team is running" in ask("status")["notice"]
     assert ask("team")[0]["backlog"]["waiting"] == 1
     web.terminate()
     assert web.wait() == 0 and "No model" in web.log.read_text()

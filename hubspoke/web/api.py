@@ -77,17 +77,19 @@ class Api:
         return [Route(path, functools.partial(_respond, handler), methods=[verb]) for verb, path, handler in handlers]
 
     async def status(self, request: Request) -> object:
-        running = self._client.home.launcher()
-        idle = not remote_credentials() and (not running or running.mode == "read")
-        return {"idle": idle, "approvals": [_shown(approval) for approval in self._index.approvals.values()]}
+        running, notice = self._client.home.launcher(), ""
+        if not (await self._client.store(AUDITOR)).connection.connected:
+            notice = "The broker cannot be reached. If the team was stopped, start it with `hubspoke up`."
+        elif running and running.mode == "read":
+            notice = "No team is running. You can read and decide; new tasks wait for `hubspoke up`."
+        return {"notice": notice, "approvals": [_shown(approval) for approval in self._index.approvals.values()]}
 
     async def tasks(self, request: Request) -> object:
         search = _checked(lambda: msgspec.convert(dict(request.query_params), Search, strict=False))
         listing = self._index.find(search.q, search.status, search.limit)
-        running = [n for n, one in enumerate(listing.tasks) if not one.usage and TASK_ID.fullmatch(one.task)]
-        for n in running[:METERED]:
-            tree = await self._tree(listing.tasks[n].task)
-            listing.tasks[n] = msgspec.structs.replace(listing.tasks[n], usage=tree.root.usage)
+        running = [one for one in listing.tasks if one.seconds is None and TASK_ID.fullmatch(one.task)]
+        for summary in running[:METERED]:
+            summary.usage = (await self._tree(summary.task)).root.usage
         return listing
 
     async def submit(self, request: Request) -> object:

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import heapq
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 
 from msgspec import Struct
 
@@ -37,6 +38,7 @@ class Index:
         self._client = client
         self._tasks: dict[str, tuple[TaskSummary, str]] = {}  # each with the text to search
         self._complete = False
+        self._searched = functools.lru_cache(16)(self._search)  # open pages ask the same again and again
         self.approvals: dict[str, Approval] = {}
 
     @contextlib.asynccontextmanager
@@ -54,7 +56,10 @@ class Index:
 
     def find(self, query: str, status: str, limit: int) -> Listing:
         """Newest first. Every word must be in the task's id, instruction or labels."""
-        entries, waiting = list(self._tasks.values()), {approval.task for approval in self.approvals.values()}
+        return self._searched(query, status, limit, frozenset(approval.task for approval in self.approvals.values()))
+
+    def _search(self, query: str, status: str, limit: int, waiting: frozenset[str]) -> Listing:
+        entries: Collection[tuple[TaskSummary, str]] = self._tasks.values()
         for word in query.casefold().split():
             entries = [entry for entry in entries if word in entry[1]]
         for summary, _ in entries:
@@ -69,6 +74,7 @@ class Index:
             if summary.task not in self._tasks:  # what the tap brought is newer
                 self._keep(summary)
         self._complete = True
+        self._searched.cache_clear()
 
     async def _follow(self, store: Store, tap: Tap) -> None:
         self.approvals = {approval.id: approval for approval in await history.pending_approvals(store)}
@@ -84,6 +90,7 @@ class Index:
                 self._keep(summary)
             else:
                 self._tasks.pop(task, None)
+                self._searched.cache_clear()
         new = [record.message] if isinstance(record.message, Approval) else []
         for approval in [one for one in self.approvals.values() if one.task == task] + new:
             if await history.settled(store, approval):
@@ -95,6 +102,7 @@ class Index:
         summary.instruction = summary.instruction[:SEARCHED_CHARS]
         labels = (f"{key}={value}" for key, value in summary.labels.items())
         self._tasks[summary.task] = summary, " ".join([summary.task, summary.instruction, *labels]).casefold()
+        self._searched.cache_clear()
 
 
 async def _insist(work: Callable[[], Awaitable[None]]) -> None:

@@ -5,7 +5,6 @@ import { taskView } from "./task.js";
 import { tasksView } from "./tasks.js";
 import { teamView } from "./team.js";
 
-const IDLE = "No team is running. You can read and decide; new tasks wait for `hubspoke up`.";
 const [main, banner, waiting] = ["main", "#banner", "#waiting"].map((name) => document.querySelector(name));
 const page = new AbortController();
 let view = new AbortController();
@@ -26,8 +25,8 @@ function say(text) {
   if (banner.textContent !== text) banner.textContent = text;
 }
 
-function showStatus({ idle, approvals }) {
-  say(idle ? IDLE : "");
+function showStatus({ notice, approvals }) {
+  say(notice);
   [waiting.hidden, waiting.textContent] = [!approvals.length, approvals.length];
   document.title = approvals.length ? `(${approvals.length}) Hubspoke` : "Hubspoke";
   Object.assign(latest, { approvals, known: true });

@@ -47,14 +47,15 @@ export function taskView(signal, task) {
   function drawRow(row) {
     const arrow = row.to !== undefined, figure = [tokens(row.usage) && `${tokens(row.usage)} tok`, row.seconds >= 0.05 && duration(row.seconds)];
     const attributes = {
-      class: arrow ? `arrow ${row.end < row.at ? "left" : "right"}` : "", "data-kind": row.kind, "data-status": row.status,
+      class: [arrow && "arrow", row.end < row.at && "left", row.flipped && "flipped"].filter(Boolean).join(" "),
+      "data-kind": row.kind, "data-status": row.status,
       "aria-pressed": String(row.key === opened?.key), onclick: () => open(row.key === opened?.key ? null : row),
       "aria-label": `${KINDS[row.kind]}, ${row.lane || YOU}${arrow ? ` to ${row.to || YOU}` : ""}: ${row.title} ${row.text ?? ""}`,
       vars: { at: Math.min(row.at, row.end), span: Math.abs(row.at - row.end) },
     };
     return h("button.row", attributes,
       h("time", {}, row.offset), row.busy.map((at) => h("i.busy", { vars: { at } })), arrow && h("i.line"),
-      h("span.step", {}, h("b", {}, row.title), h("bdi", {}, row.text), !arrow && h("small", {}, figure.filter(Boolean).join(" · "))));
+      h("span.step", {}, h("b", {}, row.title), h("bdi", {}, plain(row.text)), !arrow && h("small", {}, figure.filter(Boolean).join(" · "))));
   }
 
   async function open(row) {
@@ -71,6 +72,8 @@ export function taskView(signal, task) {
   }
 }
 
+const plain = (text = "") => text.replace(/^#+ /, "").replace(/(^|\s)\*\*(\S.*?)\*\*/g, "$1$2");
+
 // Gives each row its lanes by number, and the lanes that have an assignment open at that time.
 function laidOut({ rows, lanes, submitted }) {
   const open = new Map();
@@ -79,7 +82,8 @@ function laidOut({ rows, lanes, submitted }) {
     if (row.until) open.set(row.until, end);
     const busy = [...new Set(open.values())];
     open.delete(row.key);
-    return { ...row, at, end, busy, offset: duration(since(submitted, row.time)) };
+    const flipped = Math.min(at, end) > 0.6 * (lanes.length - 1); // its text has more room on the left
+    return { ...row, at, end, busy, flipped, offset: duration(since(submitted, row.time)) };
   });
 }
 
