@@ -85,7 +85,9 @@ class Job(ABC):
         prompt = Prompt(offer.system, brief, journal.exchanges(notice), offer.tools, self.may_go_on)
         if self.control.watched:
             self._draft = Draft(self.store.connection, self.address, len(journal.turns), rules.may_answer(journal))
-        async with self.takeover.attempt(self.stored):
+        async with self.takeover.attempt(self.stored) as taken_over:
+            if taken_over and await self._answered_meanwhile():
+                raise Overtaken
             setup = await self.actor.record_setup(offer, model)
             self.may_go_on()
             began = time.monotonic()
@@ -94,6 +96,11 @@ class Job(ABC):
         reply.setup, reply.notice = setup, notice
         reply.seconds, reply.elapsed = round(time.monotonic() - began, 3), round(self.clock.elapsed, 3)
         return reply
+
+    async def _answered_meanwhile(self) -> bool:
+        """The replica before us may only have been paused, and have stored its reply since we read the journal."""
+        reply = self.address.subject("step", reply_slot(len(self.journal.turns)))
+        return any(await asyncio.gather(self.store.get(reply), self.store.get(self.address.subject("report"))))
 
     async def make_calls(self, reply: Reply) -> list[Outcome]:
         """Each call starts as soon as those that it needs have ended. The model sees them in call order."""

@@ -11,7 +11,7 @@ from hubspoke_bus.store import Store
 
 ALONE_FROM = 2  # takeovers at one step; from here on, suspects run one at a time
 GIVE_UP_AT = 4
-_NOTHING = contextlib.nullcontext()
+_NOTHING = contextlib.nullcontext(False)
 
 
 class Takeover:
@@ -19,13 +19,13 @@ class Takeover:
         self._store, self._address, self._quarantine = store, lease.address, quarantine
         self._uncounted = lease.redelivered
 
-    def attempt(self, stored: dict[str, Stored]) -> contextlib.AbstractAsyncContextManager[None]:
-        """Wraps active work. Only the first after a redelivery is counted, so restarts during a wait are free."""
+    def attempt(self, stored: dict[str, Stored]) -> contextlib.AbstractAsyncContextManager[bool]:
+        """Wraps active work, and tells if it is the first after a redelivery. So restarts during a wait are free."""
         counts, self._uncounted = self._uncounted, False
         return self._counted(stored) if counts else _NOTHING
 
     @contextlib.asynccontextmanager
-    async def _counted(self, stored: dict[str, Stored]) -> AsyncIterator[None]:
+    async def _counted(self, stored: dict[str, Stored]) -> AsyncIterator[bool]:
         prefix = f"takeover{sum(isinstance(step, Reply | Outcome) for step in stored.values())}-"
         earlier = sum(slot.startswith(prefix) for slot in stored)
         if earlier >= GIVE_UP_AT:
@@ -36,4 +36,4 @@ class Takeover:
             await self._store.write(
                 self._address, "step", Notice("taken over by another process"), f"{prefix}{earlier}"
             )
-            yield
+            yield True

@@ -12,7 +12,7 @@ from hubspoke_bus.messages import Outcome, Reply, Report
 from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import Record
 
-WAKING_SECONDS = 1
+TRANSIT_SECONDS = 1  # from a replica's last look at the journal to the model
 NEVER = float("inf")
 
 
@@ -27,6 +27,7 @@ class Audit:
             self._tool_runs[key].append(Attempt(*attempt))
         self._replies: dict[tuple[str, str, int], tuple[float, str]] = {}  # when it was stored, and its receipt
         self._outcomes: dict[str, tuple[float, Outcome]] = {}
+        self._takeovers: dict[tuple[str, str], list[float]] = defaultdict(list)
         self._turns: Counter[tuple[str, str]] = Counter()
         self._spent: dict[str, list[int]] = defaultdict(list)
         self._endings: dict[str, list[Report]] = defaultdict(list)
@@ -41,6 +42,8 @@ class Audit:
             self._turns[task, path] += 1
             self._replies[task, path, turn] = record.time.timestamp(), str(reply.usage.output_tokens)
             self._spent[task].append(reply.usage.output_tokens)
+        if record.slot.startswith("takeover"):
+            self._takeovers[task, path].append(record.time.timestamp())
         if isinstance(message, Outcome) and role in ("clerk", "teller"):
             self._outcomes[f"{task}.{path}_0-0"] = record.time.timestamp(), message
         if isinstance(message, Report) and role == ROOT:
@@ -60,7 +63,7 @@ class Audit:
                 self.counts["side effects"] += len(runs)
                 self._require(len(runs) <= 1, f"the side effect {key} ran twice: {runs}")
                 self._require(bool(receipt or not runs or (outcome and outcome.unknown)), f"{key} was not owned up to")
-            self._check_attempts("tool calls", key, runs, stored_at, receipt)
+            self._check_attempts("tool calls", (*key.removesuffix("_0-0").split("."), 0), runs, stored_at, receipt)
 
     def _check_task(self, task: str, result: Result | None) -> None:
         endings, spent = self._endings[task], self._spent[task]
@@ -79,28 +82,31 @@ class Audit:
         self.counts[f"tasks {ending}"] += 1
         self._require(right, f"task {task} ended {result.status}: {result.reason or result.answer}")
 
-    def _check_attempts(self, what: str, key: object, attempts: list[Attempt], stored_at: float, receipt: str) -> None:
+    def _check_attempts(
+        self, what: str, key: tuple[str, str, int], attempts: list[Attempt], stored_at: float, receipt: str
+    ) -> None:
         self.counts[what] += len(attempts)
         self._require(receipt in ("", *(one.receipt for one in attempts)), f"{key} has a result that no call gave")
         for before, again in itertools.pairwise(sorted(attempts)):
-            if why := self._excuse(before, again, stored_at):
+            if why := self._excuse(before, again, stored_at, self._takeovers[key[:2]]):
                 self.repeats.append(f"{key} {why}: {before}, {again}; {receipt} stored at {stored_at}")
                 self.counts[f"{what} made again, {why}"] += 1
             else:
                 self.violations.append(f"{key}, stored at {stored_at}, was made again: {attempts}")
 
-    def _excuse(self, before: Attempt, again: Attempt, stored_at: float) -> str:
-        """Why a call may have been made again. A pause may fall between deciding on a call and sending it."""
-        theirs = [fault for fault in self._faults if fault.victim in (before.replica, again.replica)]
-        if any(fault.kind == "pause" and 0 <= again.time - fault.ended < WAKING_SECONDS for fault in theirs):
-            return "unstored, at a waking" if again.time < stored_at else "just stored, at a waking"
-        if again.time >= stored_at:
-            return ""
+    def _excuse(self, before: Attempt, again: Attempt, stored_at: float, takeovers: list[float]) -> str:
+        """Why a call may have been made again: one of the two was in flight, and had no stored result."""
         # A killed process's last request may reach the model just after the kill.
         between = [fault for fault in self._faults if fault.began < again.time and before.time < fault.ended + 0.5]
-        if any(fault.victim == before.replica and fault.kind != "terminate" for fault in between):
-            return "unstored, after a kill or pause"
-        return "unstored, after a broker's fault" if any(fault.victim == "broker" for fault in between) else ""
+        pauses = [fault for fault in between if (fault.kind, fault.victim) == ("pause", again.replica)]
+        if any(pause.began < before.time and abs(again.time - pause.ended) < TRANSIT_SECONDS for pause in pauses):
+            return "second one paused on its way out"
+        own = [fault for fault in between if fault.victim == before.replica and fault.kind != "terminate"]
+        cuts = [fault for fault in between if fault.victim == "broker"]
+        if again.time < stored_at and (own or cuts):
+            return f"first one {'killed or paused' if own else 'cut off from the broker'} in flight"
+        crossed = any(fault.began < taken < stored_at for fault in own + cuts for taken in takeovers)
+        return "first one stored after the takeover" if crossed and again.time - stored_at < TRANSIT_SECONDS else ""
 
     def _require(self, condition: bool, violation: str) -> None:
         if not condition:
