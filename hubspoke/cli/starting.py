@@ -78,13 +78,13 @@ async def _inspect(team: "Team", name: str, notes: dict[str, None]) -> dict[str,
         for model in part.models:
             open_model(model, name)
     except MissingKey as missing:
-        notes[str(missing)] = None
+        notes[str(missing).replace(f" for {name}.", ".")] = None
         part = part_of(team, name, with_models=False)
     part.models = []
     with contextlib.redirect_stdout(sys.stderr):
-        rules = (await cast(part, home, home.path / "scratch")).rules
-    tools = rules.listed if isinstance(rules, WorkerRules) else {}
-    notes |= {f"{name}: {tool.note}": None for tool in tools.values() if tool.note}
+        loaded = await cast(part, home, home.path / "scratch")
+    tools = loaded.rules.listed if isinstance(loaded.rules, WorkerRules) else {}
+    notes |= {f"{name}: {note}": None for note in loaded.notes}
     return {
         "role": name,
         "description": getattr(role, "description", ""),

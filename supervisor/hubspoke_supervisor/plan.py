@@ -51,7 +51,7 @@ class Planner:
                     require_known([read_arguments(call.arguments, Reading).id], known)
                     planned.append(call)
                     continue
-                role, order = self._subordinate(call.name), read_arguments(call.arguments, Order)
+                role, order = self._subordinate(call.name), _order(call)
                 if earlier := _repeated(journal, role, order):
                     planned.append(replace(refused(call, earlier), repeat=True))
                     continue
@@ -75,8 +75,16 @@ class Planner:
 
 def require_known(ids: list[str], known: set[str]) -> None:
     if unknown := [name for name in ids if name not in known]:
-        choices = f"Use one of: {', '.join(sorted(known))}." if known else "There is none yet."
+        choices = f"Use one of: {', '.join(sorted(known))}." if known else "There is none yet: leave out inputs."
         raise Refusal(f"No report or file has the id {unknown[0]!r}. {choices}")
+
+
+def _order(call: Call) -> Order:
+    """Small models mend a call only when they are shown a good one."""
+    try:
+        return read_arguments(call.arguments, Order)
+    except Refusal as refusal:
+        raise Refusal(f'{refusal} For example: {{"instruction": "the whole question"}}') from None
 
 
 def _new_id(role: str, order: Order, taken: set[str]) -> str:

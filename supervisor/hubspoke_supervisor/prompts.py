@@ -9,10 +9,10 @@ from hubspoke_agents.rules import SUMMARY_CHARS, Offer
 from hubspoke_agents.schema import schema_of
 from hubspoke_bus.messages import Assignment, Input, Report, ToolSpec
 
-SYSTEM = """You lead a team. Delegate the work by calling your workers, read their reports, then answer.
-- A worker sees only your instruction and its inputs, so say everything it needs.
-- Calls in one reply run in parallel. To chain them, give a call an id and list that id in the next call's inputs.
-- Never retype a report or file: pass it by inputs, or make it your answer with finish(forward=id).
+SYSTEM = """You lead a team, and know nothing yourself. Call a worker with an instruction, read its report, then answer.
+- A worker sees only its instruction and inputs, so put the whole question in the instruction.
+- Calls in one reply run in parallel, except that each waits for the reports named in its inputs.
+- Never retype a report or file: pass it in inputs, or make it your answer with finish(forward=id).
 - Answer only from reports. If they do not hold the answer, say so."""
 PAGE_CHARS = 20_000
 LISTED = 20  # citations or files named in a prompt
@@ -30,7 +30,12 @@ def offer(role: Supervisor, subordinates: list[Subordinate]) -> Offer:
     fanout = f"\n- Where the work splits, aim for {role.fanout} parallel calls." if role.fanout else ""
     system = f"{SYSTEM}{fanout}\n\n{role.instructions}".strip()
     text, number = {"type": "string"}, {"type": "number"}
-    delegation = _object(["instruction"], instruction=text, id=text, inputs={"type": "array", "items": text})
+    delegation = _object(
+        ["instruction"],
+        instruction=text | {"description": "The whole question or job"},
+        id=text | {"description": "Optional name for its report"},
+        inputs={"type": "array", "items": text, "description": "Optional ids of reports or files"},
+    )
     finish = _object(
         ["confidence"] if role.min_confidence else [],
         answer=schema_of(role.output_type) if role.output_type else text,
