@@ -166,6 +166,18 @@ async def test_reasoning_that_the_server_would_refuse_is_not_sent_back(mock, sin
     assert not any("id" in item for item in mock.sent["input"])
 
 
+async def test_sealed_reasoning_is_left_out_where_it_is_not_offered_or_cannot_be_opened(mock, sink):
+    mock.answers(
+        error(400, "Encrypted content is not supported with this model.", param="include"),
+        response(THOUGHT, call_item()),
+        error(400, "The encrypted content gA could not be verified.", code="invalid_encrypted_content"),
+        response(message_item("fine")),
+    )
+    await next_turn(mock.model(api="responses"), sink)
+    assert "include" not in mock.sent
+    assert [item["type"] for item in mock.sent["input"][2:]] == ["function_call", "function_call_output"]
+
+
 async def test_an_incomplete_response_is_cut_off_and_a_failed_one_is_retried(mock, sink):
     failed = {"status": "failed", "output": [], "error": {"code": "server_error", "message": "Oops"}}
     mock.answers(

@@ -20,7 +20,8 @@ LEAST_TRIES = 3
 MAX_SEARCHED = 20_000
 
 SLIP = re.compile(r"tool_use_failed|json_validate_failed|output_parse_failed|failed_generation")
-QUOTA = re.compile(r"insufficient.(quota|balance|credit|fund)|billing.hard.limit|credit balance|per.?day|limit: 0\b")
+QUOTA = re.compile(r"insufficient.(quota|balance|credit|fund)|billing.hard.limit|credit balance")
+DAILY = re.compile(r"per.?day|limit: 0\b")
 OVERFLOW = re.compile(r"context.(length|window|size|limit)|request too large|max_model_len|maximum prompt length")
 LARGE = re.compile(r"(?<!tokens is )too (long|large|big)|too many.{0,12} tokens|token.{0,40}exceed|exceed.{0,40}token")
 KEY = re.compile(r"api.key.(is )?(not valid|invalid|expired)|(invalid|incorrect|valid).api.key|authentication_error")
@@ -71,7 +72,7 @@ def _kind(status: int, details: str) -> Kind:
     spent = "exceeded your current quota" in details and "resource_exhausted" not in details
     signs: list[tuple[Kind, object]] = [
         ("slip", SLIP.search(details)),
-        ("quota", status == 402 or spent or QUOTA.search(details)),
+        ("quota", status == 402 or spent or QUOTA.search(details) or (throttled and DAILY.search(details))),
         ("overflow", status == 413 or OVERFLOW.search(details)),
         ("busy", throttled),
         ("key", status in (401, 403) or KEY.search(details)),
