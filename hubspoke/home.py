@@ -3,13 +3,17 @@
 import contextlib
 import fcntl
 import os
+import signal
+import socket
 from pathlib import Path
-from typing import IO, Literal, TypeVar
+from typing import IO, Literal, TypeVar, cast
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from hubspoke_bus.accounts import Topology
+from hubspoke_bus.accounts import ADMIN, Topology
 from hubspoke_bus.connection import Credentials
 from hubspoke_bus.errors import ConfigError
 
@@ -18,6 +22,10 @@ T = TypeVar("T")
 FORMAT = 1
 # up and broker run until they are stopped; run and read end when their last client has left.
 Mode = Literal["up", "broker", "run", "read"]
+# The home's broker: ours on a free loopback port, ours at a chosen address, a node, or one that the user runs.
+Reach = Literal["local", "network", "cluster", "outside"]
+PROBE_SECONDS = 2
+READ_TEAM, READ_KEYS = signal.SIGUSR1, signal.SIGUSR2  # what a running launcher can be asked to do again
 
 
 class Launch(Struct):
@@ -30,6 +38,10 @@ class Launch(Struct):
     ready: bool = False
     error: str = ""
     misconfigured: bool = False
+    detour: str = ""  # the URL of a broker for readers, when it is not the one in the credentials
+    changes: int = 0  # how many requests to reload have been answered
+    outcome: str = ""  # of the last one
+    refused: bool = False
 
 
 class Home:
@@ -77,7 +89,7 @@ class Home:
             return
         path.parent.mkdir(mode=0o700, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}")
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(draft, "wb", opener=private) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -90,16 +102,42 @@ class Home:
         """From HUBSPOKE_CREDENTIALS if it is set: the file for `name`, or else its first."""
         if files := remote_credentials():
             return next((found for found in files if found.user == name), files[0])
+        found, running = self.issued(name), self.launcher()
+        return replace(found, url=running.detour, servers=[], ca="") if running and running.detour else found
+
+    def credentials_of(self, name: str) -> Credentials:
+        """Nobody else's will do."""
+        if (found := self.credentials(name)).user != name:
+            raise ConfigError(f"These are the credentials of {found.user}. Use: hubspoke credentials {name} --json")
+        return found
+
+    def issued(self, name: str) -> Credentials:
         if found := self.read(f"credentials/{name}.json", Credentials):
             return found
         raise ConfigError(
-            f"{self.path} has no credentials for {name}. Start the team with `hubspoke up` or `hubspoke broker`."
+            f"{self.path} has no credentials for {name}. Start the team with `hubspoke up` or `hubspoke broker`, "
+            "or on another host set HUBSPOKE_CREDENTIALS."
         )
+
+    def reach(self) -> Reach:
+        return cast(Reach, self.read("reach.json", str) or "local")
+
+    def is_remote(self) -> bool:
+        """Whether our broker is one that no launcher here looks after."""
+        return bool(remote_credentials()) or (not self.launcher() and self.answers_elsewhere())
+
+    def answers_elsewhere(self) -> bool:
+        if self.reach() in ("cluster", "outside"):
+            known = self.issued(ADMIN)
+            for url in map(urlsplit, (known.url, *known.servers)):
+                with contextlib.suppress(OSError), socket.create_connection((url.hostname, url.port), PROBE_SECONDS):  # type: ignore[arg-type]
+                    return True
+        return False
 
     def lock(self, name: str, shared: bool = False, wait: bool = True) -> IO[bytes]:
         """Held until the file is closed or its process dies. Raises BlockingIOError if we may not wait for it."""
         with contextlib.ExitStack() as on_failure:
-            file = on_failure.enter_context((self.path / f"{name}.lock").open("ab"))
+            file = on_failure.enter_context(open(self.path / f"{name}.lock", "ab", opener=private))
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
             on_failure.pop_all()
         return file
@@ -114,6 +152,11 @@ class Home:
         if not self.exists() or self.is_free("launcher", shared=True):
             return None
         return self.read("launcher.json", Launch)
+
+
+def private(name: str, flags: int) -> int:
+    """An opener of files for this user alone."""
+    return os.open(name, flags, 0o600)
 
 
 def remote_credentials() -> list[Credentials]:

@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 import msgspec
 
 from hubspoke.client import Client
-from hubspoke.home import Home, Launch, Mode, remote_credentials
+from hubspoke.home import Home, Launch, Mode, private
 from hubspoke_bus.errors import ConfigError, HubspokeError, Unavailable
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ WATCH_SECONDS = 0.25
 async def connect(home: str | Path | None = None) -> AsyncIterator[Client]:
     """A client of the running team."""
     place = Home(home)
-    if not (remote_credentials() or place.launcher()):
+    if not (place.launcher() or place.is_remote()):
         raise Unavailable(f"No team is running in {place.path}. Start one with `hubspoke up`, or set HUBSPOKE_HOME.")
     async with open_client(place) as client:
         yield client
@@ -41,7 +41,7 @@ async def open_client(home: Home, team: "Team | None" = None) -> AsyncIterator[C
     """With a team, that team runs for as long as the client is open. Without, the broker at least does."""
     async with contextlib.AsyncExitStack() as stack:
         client = Client(home)
-        if not remote_credentials():
+        if not home.is_remote():
             visit = Visit(home, team)
             stack.push_async_callback(asyncio.to_thread, visit.leave)
             await asyncio.to_thread(visit.arrive)
@@ -112,7 +112,7 @@ class Visit:
                 f"The team cannot be sent to its processes: {error}. Open connections and locks inside the tool, "
                 "or put the tool in a module of its own."
             ) from None
-        with home.lock("launcher") as lock, home.log.open("wb") as log:
+        with home.lock("launcher") as lock, open(home.log, "wb", opener=private) as log:
             command = [
                 sys.executable,
                 "-P",
@@ -161,6 +161,22 @@ def take_home(home: Home, state: Launch) -> IO[bytes]:
         lock = home.lock("launcher")
         home.write("launcher.json", state)
         return lock
+
+
+def ask_to_change(home: Home, request: signal.Signals) -> str:
+    """Has the running launcher take up a change, and returns what it did."""
+    with home.lock("changing"):
+        while (before := home.launcher()) and not before.ready:
+            time.sleep(POLL_SECONDS)
+        if before:
+            os.kill(before.pid, request)
+        while before and (now := home.launcher()) and now.pid == before.pid:
+            if now.changes > before.changes:
+                if now.refused:
+                    raise ConfigError(now.outcome)
+                return now.outcome
+            time.sleep(POLL_SECONDS)
+    raise Unavailable(f"The launcher in {home.path} ended before it had made the change. Start it again.")
 
 
 def fingerprint(team: "Team") -> str:

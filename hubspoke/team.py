@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from hubspoke_agents.models.base import Model
 from hubspoke_agents.roles import Count, Seconds, Supervisor, Worker
 from hubspoke_bus.accounts import Topology
+from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.subjects import ROOT
 
 
@@ -18,8 +19,36 @@ class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
     seconds: Seconds = 3600
 
 
+class Node(Struct, kw_only=True, forbid_unknown_fields=True):
+    """One broker of a cluster."""
+
+    listen: str
+    advertise: str = ""
+    route_port: Annotated[int, Meta(ge=1, le=65535)] = 6222  # where the other nodes connect
+
+
 class Broker(Struct, kw_only=True, forbid_unknown_fields=True):
-    listen: str = ""
+    listen: str = ""  # by default a free port on loopback
+    advertise: str = ""  # what others dial, if that is not `listen`
+    tls: bool = False  # on loopback too; beyond it TLS is always on
+    tls_cert: str = ""
+    tls_key: str = ""
+    tls_ca: str = ""
+    max_store_mb: Count | None = None
+    nodes: dict[str, Node] = {}
+    stream_replicas: Annotated[int, Meta(ge=1, le=5)] | None = None
+
+    def __post_init__(self) -> None:
+        if any((self.tls_cert, self.tls_key, self.tls_ca)) and not (self.tls_cert and self.tls_key):
+            raise ConfigError("[broker] needs both `tls_cert` and `tls_key`. With neither, a certificate is generated.")
+        if self.nodes and (self.listen or self.advertise):
+            raise ConfigError("[broker] has nodes, so `listen` and `advertise` belong in each [broker.nodes.NAME].")
+        if self.nodes and len(self.nodes) < (needed := max(3, self.copies)):
+            raise ConfigError(f"[broker] needs at least {needed} nodes to be a cluster. Add [broker.nodes.NAME].")
+
+    @property
+    def copies(self) -> int:
+        return self.stream_replicas or (3 if self.nodes else 1)
 
 
 class Team(Struct, kw_only=True, forbid_unknown_fields=True):

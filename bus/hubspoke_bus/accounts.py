@@ -45,7 +45,7 @@ def rights(topology: Topology) -> dict[str, Rights]:
     return {role: _role_rights(role, topology) for role in topology.roles} | {
         CLIENT: Rights(
             [f"{root}.assign.*", f"{root}.input.>", f"{root}.control.*.{CANCEL}", f"{root}.control.*.{WATCH}"],
-            reads_root,
+            [*reads_root, "INFO", f"CONSUMER.INFO.{ROOT}.{CONSUMER}"],
             [f"tap.{ROOT}.>"],
             [f"live.{ROOT}.>"],
         ),
@@ -66,7 +66,7 @@ def _role_rights(role: str, topology: Topology) -> Rights:
         [f"hubspoke.{role}.{kind}.>" for kind in OWN_KINDS]
         + [f"hubspoke.{child}.{kind}.>" for child in children for kind in BOSS_KINDS]
         + [f"$JS.ACK.{role}.{CONSUMER}.>"],
-        [f"CONSUMER.MSG.NEXT.{role}.{CONSUMER}", f"STREAM.INFO.{role}"]
+        [f"CONSUMER.MSG.NEXT.{role}.{CONSUMER}", f"CONSUMER.INFO.{role}.{CONSUMER}", f"STREAM.INFO.{role}"]
         + [f"STREAM.MSG.GET.{stream}" for stream in (role, *children, *former)],
         [f"tap.{role}.control.>"] + [f"tap.{child}.{kind}.>" for child in children for kind in ("report", "approval")],
         [presence(child) for child in children],

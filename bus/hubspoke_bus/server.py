@@ -1,6 +1,7 @@
 """The broker itself: which nats-server to run, its configuration, and the streams that it must hold."""
 
 import asyncio
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -10,8 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from hubspoke_bus.accounts import CONSUMER, Topology, accounts_config
+from hubspoke_bus.backlog import consumer_state
 from hubspoke_bus.connection import Answer, Connection
 from hubspoke_bus.errors import ConfigError, Unavailable
+from hubspoke_bus.messages import Cancel
+from hubspoke_bus.store import Store
+from hubspoke_bus.subjects import CANCEL, parse
 
 # Older servers lack sync_interval, or let one account administer another's JetStream (CVE-2025-30215).
 FLOOR = (2, 10, 27)
@@ -53,8 +58,20 @@ def server_config(topology: Topology, passwords: dict[str, str], listen: str, st
 
 
 async def provision(admin: Connection, topology: Topology, replicas: int = 1) -> None:
-    """Give each role its stream and consumer. Those of removed roles are left as they are."""
+    """Give each role its stream and consumer. Removed roles keep theirs."""
     await asyncio.gather(*(_provide(admin, role, topology.takeover_seconds, replicas) for role in topology.roles))
+    for role in topology.retired:
+        with contextlib.suppress(Unavailable):  # a full store must still open, so that it can be pruned
+            await _cancel_open_work(Store(admin), role)
+
+
+async def _cancel_open_work(store: Store, role: str) -> None:
+    """Its boss goes on without it, so it must not do that work if it ever rejoins the team."""
+    finished = (await consumer_state(store, role)).ack_floor.stream_seq
+    async for entry in store.scan(f"hubspoke.{role}.assign.>", finished):
+        address = parse(entry.subject)[0]
+        if not await store.get(address.subject("report")):
+            await store.write(address, "control", Cancel(), CANCEL)
 
 
 async def _provide(admin: Connection, role: str, takeover_seconds: float, replicas: int) -> None:

@@ -15,6 +15,7 @@ import cloudpickle
 from hubspoke.home import Home
 from hubspoke.launch.parts import Part
 from hubspoke.launch.replica import serve_for_launcher
+from hubspoke.launch.vitals import Vitals
 from hubspoke_agents.actor import DRAIN_SECONDS
 from hubspoke_bus.errors import ConfigError, HubspokeError
 
@@ -23,6 +24,7 @@ log = logging.getLogger("hubspoke")
 SHORT_LIFE_SECONDS = 2
 FAILED_START, MAX_STRIKES = 4, 16  # a failed start counts as much as four short lives
 MAX_BACKOFF_SECONDS = 2
+VITALS_SECONDS = 2
 
 
 class Child(Protocol):
@@ -60,15 +62,18 @@ async def keep_alive(child: Child, started: Callable[[], None]) -> None:
 
 
 class LocalReplica:
-    def __init__(self, part: Part, home: Home) -> None:
-        self.name, self._home = part.name, home
+    def __init__(self, part: Part, home: Home, trial: bool = False) -> None:
+        """On trial it only loads the role's code and data, and ends."""
+        self.name, self._home, self._trial = part.name, home, trial
+        self._asking = asyncio.Lock()
+        self._serving = False
         self._part = cloudpickle.dumps(part)
         self._process: multiprocessing.context.ForkServerProcess | None = None
         self._starting: asyncio.Future[None] | None = None
 
     async def start(self) -> None:
-        self._pipe, theirs = multiprocessing.Pipe(duplex=False)
-        arguments = self._part, self._home.path, theirs
+        self._pipe, theirs = multiprocessing.Pipe()
+        arguments = self._part, self._home.path, theirs, self._trial
         self._process = multiprocessing.get_context("forkserver").Process(target=serve_for_launcher, args=arguments)
         self._starting = asyncio.ensure_future(asyncio.to_thread(self._process.start))
         try:
@@ -83,18 +88,34 @@ class LocalReplica:
             failure = await self.wait()
         if failure:
             raise failure
+        self._serving = True
+
+    async def vitals(self) -> Vitals:
+        async with self._asking:
+            with contextlib.suppress(OSError, EOFError, TimeoutError):
+                if self._serving:
+                    pipe = self._pipe
+                    if not pipe.poll():  # else its last answer came too late, and serves now
+                        pipe.send(None)
+                    await asyncio.wait_for(_readable(pipe.fileno()), VITALS_SECONDS)
+                    if isinstance(answer := pipe.recv(), Vitals):
+                        return answer
+        return Vitals(self.name, ["a replica does not answer" if self._serving else "a replica is not running"])
 
     async def wait(self) -> HubspokeError:
         assert self._process and self._process.pid
         await _readable(self._process.sentinel)
         self._signal(signal.SIGKILL, os.killpg)  # what its tools left behind
-        with contextlib.suppress(EOFError):
-            if self._pipe.poll() and (last_words := self._pipe.recv()):
-                return last_words  # type: ignore[no-any-return]
+        self._serving = False
+        with contextlib.suppress(EOFError, OSError):
+            while self._pipe.poll():
+                if isinstance(last_words := self._pipe.recv(), HubspokeError):
+                    return last_words
         status = self._process.exitcode or 0
         return HubspokeError(f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}")
 
     async def stop(self) -> None:
+        self._serving = False
         if self._starting:
             await asyncio.wait([self._starting])
         if self._process and self._process.is_alive():

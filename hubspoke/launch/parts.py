@@ -22,7 +22,7 @@ from hubspoke_agents.models.endpoint import MissingKey, default_model
 from hubspoke_agents.models.prices import with_known_facts
 from hubspoke_agents.roles import Supervisor, Worker
 from hubspoke_agents.rules import Rules
-from hubspoke_agents.tools.base import Site
+from hubspoke_agents.tools.base import UNHEALTHY, Site
 from hubspoke_agents.tools.catalog import open_tools, pager, tool_name
 from hubspoke_agents.tools.functions import load
 from hubspoke_agents.worker import WorkerJob
@@ -63,6 +63,12 @@ class Cast(Struct):
     rules: Rules
     new_job: Callable[[Actor, Lease, Assignment], Job]
     models: list[ModelClient]
+    notes: list[str] = []  # for people, about its tools
+
+    @property
+    def problems(self) -> list[str]:
+        """It can work, but not with all its tools."""
+        return [note for note in self.notes if note.startswith(UNHEALTHY)]
 
 
 def part_of(team: Team, name: str, with_models: bool = True) -> Part:
@@ -115,7 +121,7 @@ async def cast(part: Part, home: Home, scratch: Path) -> Cast:
             return Cast(FunctionRules(role, load(role.function)), new_job, [Caller()])
         _check_data(role, Path(part.root))
         site = Site(role, Path(part.root), home.path, home.path / "cache" / part.name)
-        return Cast(WorkerRules(role, await open_tools(site), pager(site)), new_job, models)
+        return Cast(WorkerRules(role, await open_tools(site), pager(site)), new_job, models, site.notes)
     except ConfigError as error:
         raise ConfigError(f"{part.name}: {error}") from None
 
