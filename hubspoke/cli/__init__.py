@@ -5,13 +5,13 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
-from hubspoke.cli import audit, control, exporting, processes, pruning, running, serving, starting
+from hubspoke.cli import audit, batching, control, exporting, processes, pruning, running, serving, starting
 from hubspoke.cli.output import warn
 from hubspoke_bus.errors import ConfigError, HubspokeError
 
 GROUPS = {
     "Start": starting.COMMANDS,
-    "Tasks": running.COMMANDS,
+    "Tasks": running.COMMANDS + batching.COMMANDS,
     "Control": control.COMMANDS,
     "Audit": audit.COMMANDS + exporting.COMMANDS + pruning.COMMANDS,
     "Processes": processes.COMMANDS + serving.COMMANDS,
