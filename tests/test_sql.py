@@ -102,6 +102,7 @@ async def test_a_cut_result_says_so_and_a_complete_one_does_not(desk):
         "with x as (select 1) delete from shops",
         "select 1 from shops; delete from shops",
         "with x as (select 1 from sales) delete from _file0.t",
+        "from sales; create table other as from sales",
         "vacuum into '{secret}.new'",
     ],
 )

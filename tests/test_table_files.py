@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hubspoke_agents.tables import load, rows
+from hubspoke_agents.tables import duck, load, rows
 from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.text import decode_text, read_toml
 from hubspoke_bus.errors import ConfigError
@@ -177,6 +177,12 @@ async def test_a_file_over_a_limit_is_refused_unread(desk):
     desk.workbook("stray.xlsx", Data=[["a"], *[[]] * 5000, {"XFD": 1}])
     assert "the limit for CSV is 500 MB" in await desk.refusal("from huge")
     assert "Delete any stray cells" in await desk.refusal("from stray")
+
+
+async def test_a_wide_table_loads_in_little_memory(desk, monkeypatch):
+    monkeypatch.setattr(duck, "MEMORY", "200MB")
+    desk.write("wide.csv", ",".join(f"q{n}" for n in range(100)) + "\n" + "1,x," * 50 + "\n")
+    assert await desk.rows("select q98 + 1 from wide") == [["2"]]
 
 
 CELLS = st.text('ab ,;\t"\né1', min_size=1).map(str.strip).filter(bool)

@@ -75,7 +75,7 @@ class Catalog:
                 for table in _tables_of(source):
                     self._add(table)
             except (Unreadable, OSError) as error:
-                self._problems.append(f"Cannot read {source.label}: {getattr(error, 'strerror', error)}")
+                self._problems.append(_problem(source.label, error))
         for table in self._tables:
             if table.file and table.part and not table.database:
                 for alias in (table.part, f"{PurePath(table.file.label).stem}_{table.part}"):
@@ -147,17 +147,18 @@ class Catalog:
         assert file
         try:
             path, shape = file.cache.get(file.path, format_of(file.label), table.part, self._stop)
-        except OSError as error:
-            raise Unreadable(f"Cannot read {file.label}: {error.strerror}.") from None
-        if shape.problem:
-            raise Unreadable(f"Cannot read {file.label}{table.part and ', ' + table.part}: {shape.problem}")
+            if shape.problem:
+                raise Unreadable(shape.problem)
+        except (Unreadable, OSError) as error:
+            raise Unreadable(_problem(f"{file.label}{table.part and ', ' + table.part}", error)) from None
         shape.notes += table.notes
         return path, shape
 
     def _details(self, table: Table, sample: bool = True) -> str:
         try:
             shape = table.database.shape(table.part, self._stop) if table.database else self._load(table)[1]
-        except Unreadable as error:
+        except (Unreadable, Refusal) as error:  # a view may be too slow even for a sample
+            self._stop.check()
             return f"{table.sql_name}: {error}"
         count = "" if shape.count is None else f"{shape.count:,} rows, "
         columns = ", ".join(f"{_shown(name, table.database)} {kind}".strip() for name, kind in shape.columns.items())
@@ -201,6 +202,10 @@ def _shown(name: str, database: Sqlite | Server | None) -> str:
     if re.fullmatch(plain, name) and name.lower() not in RESERVED:
         return name
     return f"`{name}`" if dialect == "MySQL" else quoted(name)
+
+
+def _problem(label: str, error: Exception) -> str:
+    return f"Cannot read {label}: {getattr(error, 'strerror', None) or error}"
 
 
 def _names(tables: list[Table]) -> str:

@@ -6,6 +6,7 @@ refuses to add up, and a note names the cause. No value is ever dropped for not 
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -100,7 +101,7 @@ class Column:
     def __init__(self, database: "DuckDBPyConnection", source: str, name: str, among: str = "true") -> None:
         self.source, self.name, self.notes = source, name, list[Note]()
         self._database = database
-        present = f"lower({source}) not in ({', '.join(map(literal, sorted(MISSING)))})"
+        present = f"not {_is_one_of(f'lower({source})', MISSING)}"
         self._rows = f"from cells where {among} and {present}"
         self._sample = [cell for (cell,) in self._all(f"select {source} {self._rows} limit {SAMPLE}")]
         self._unit = self._find_unit()
@@ -136,7 +137,7 @@ class Column:
     @property
     def sql(self) -> str:
         if not self.readings:
-            return f"case when {self.source} not in ({self._missing_text()}) then nfc_normalize({self.source}) end"
+            return f"if({_is_one_of(self.source, self._missing_text())}, null, nfc_normalize({self.source}))"
         value = re.sub(r"(?<=\()v(?=[, ])", lambda _: self._bare, self.readings[0].value)
         return f"case when {self._present} then {value} end"
 
@@ -197,10 +198,10 @@ class Column:
         found = self._all(f"select cell, line {self._values} where {first.value} != {second.value} limit 1")
         return "{!r} on line {}".format(*found[0]) if found else ""
 
-    def _missing_text(self) -> str:
+    def _missing_text(self) -> list[str]:
         """Among codes such as EU and APAC, NA is one more."""
         codes = self._sample and all(re.fullmatch(r"[A-Z]{2,5}", cell) for cell in self._sample)
-        return ", ".join(literal(mark) for mark in MISSING_TEXT if not (codes and mark == "NA"))
+        return [mark for mark in MISSING_TEXT if not (codes and mark == "NA")]
 
     def _review_values(self) -> None:
         if self._unit:
@@ -222,7 +223,7 @@ class Column:
                 return self._note(f"has both {other[:40]!r} and {label[:40]!r}, which SQL counts apart.")
         if not labels and self._all("from cells limit 1"):
             self._note("has no values. If they are formulas, open the workbook and save it again.")
-        elif self._all(f"select 1 from cells where {self.source} = 'NA' and 'NA' in ({self._missing_text()}) limit 1"):
+        elif "NA" in self._missing_text() and self._all(f"from cells where {self.source} = 'NA' limit 1"):
             self._note("has NULL where the file says NA.")
         return None
 
@@ -231,6 +232,11 @@ class Column:
 
     def _all(self, sql: str) -> list[Any]:
         return self._database.execute(sql).fetchall()
+
+
+def _is_one_of(value: str, texts: Iterable[str]) -> str:
+    """With IN or a list, DuckDB would need gigabytes for a thousand columns."""
+    return f"regexp_full_match({value}, {literal('|'.join(map(re.escape, sorted(texts))))})"
 
 
 def read_columns(database: "DuckDBPyConnection", names: list[str], separator: str, among: str = "true") -> list[Column]:

@@ -47,7 +47,7 @@ def query(sql: str, tables: dict[str, Path], stop: Stop) -> Result:
 
 
 def _check_select(database: "DuckDBPyConnection", sql: str) -> None:
-    """The locks alone would let COPY overwrite an attached file."""
+    """Of several statements, only one would give its result."""
     kinds = [statement.type.name for statement in database.extract_statements(sql)]
     if kinds != ["SELECT"] and not (kinds == ["MULTI"] and sql.lstrip().lower().startswith("pivot")):
         raise Refusal(READ_ONLY)

@@ -2,6 +2,7 @@
 
 import csv
 import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,7 +45,7 @@ def sheets_of(path: Path) -> list[str]:
     _check_size(path, "XLSX")
     try:
         return rows.sheet_names(path)
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise Unreadable(f"it is damaged, has a password or is no XLSX workbook ({error}). Save it again.") from None
 
 
@@ -66,15 +67,9 @@ def load(path: Path, kind: str, part: str, target: Path, stop: Stop) -> Shape:
             return _shape(database, layout.notes + _convert(database, layout, separator, kind in ("CSV", "XLSX")))
     except Unreadable as error:
         return Shape(problem=str(error))
-    except (
-        duckdb.InvalidInputException,
-        duckdb.NotImplementedException,
-        CalamineError,
-        zipfile.BadZipFile,
-        ValueError,
-    ) as error:
-        cause = str(error).splitlines()[0].replace(str(target.with_suffix(".parquet")), path.name)
-        return Shape(problem=f"it cannot be read as {kind} ({cause}). Save it again.")
+    except (duckdb.Error, CalamineError, ValueError) as error:  # not kept, as the cause may be a full disk
+        cause = str(error).partition("\n")[0].replace(str(target.with_suffix(".parquet")), path.name)
+        raise Unreadable(f"it cannot be read as {kind} ({cause}).") from None
 
 
 def _check_size(path: Path, kind: str) -> None:

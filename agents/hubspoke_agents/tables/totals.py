@@ -9,7 +9,10 @@ from hubspoke_agents.tables.statement import literal
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_TOTAL = "(grand |sub-? ?)?totals?|sum|average|summe|gesamt(summe)?|zwischensumme|totaal|totale|suma|итого|всего|合計|合计|总计|합계"
+_TOTAL = (
+    "(grand |sub-? ?)?totals?|sum|average|summe|gesamt(summe)?|zwischensumme"
+    "|totaal|totale|suma|итого|всего|合計|合计|总计|합계"
+)
 TOTAL = rf"(({_TOTAL})([ :(].*)?|.* (sub)?total:?)"
 BARE_TOTAL = f"({_TOTAL}):?"
 LABEL_COLUMNS = 3  # where the word is looked for
@@ -38,17 +41,22 @@ def _proven(columns: list[Column]) -> str:
     numbers = {f"n{position}": column.sql for position, column in enumerate(columns) if column.is_number}
     others = [column.source for column in columns if not column.is_number and not column.is_empty]
     adds_up = " or ".join(
-        f"(abs({n} - sum({n}) {above}) < 0.001 * abs({n}) and (bare or (words <= 1 and count({n}) {above} > 1)))"
+        f"(abs({n} - {total}) < 0.001 * abs({n}) and (bare or (words <= 1 and {count} > 1)))"
         for n in numbers
-        for above in (f"filter (not suspect) over ({part} order by line)" for part in ("", "partition by section"))
+        for total, count in ((f"sum_{n}", "size"), (f"sum(sum_{n}) over above", "sum(size) over above"))
     )
-    return f"""select line from (
-        select line, {SUSPECT} as suspect, coalesce({_says(BARE_TOTAL, len(columns))}, false) as bare,
-            {" + ".join(["0", *(f"({source} is not null)::int" for source in others)])} as words,
-            {", ".join(f"{value} as {n}" for n, value in numbers.items())},
-            count(*) filter ({SUSPECT}) over (order by line) - ({SUSPECT})::int as section
-        from cells
-    ) qualify suspect and ({adds_up} or (bare and words <= 1 and (words < {len(others)} or words = 0)))"""
+    return f"""
+        with sections as (
+            select suspects.line, count(*) as size, {", ".join(f"sum({v}) as sum_{n}" for n, v in numbers.items())}
+            from cells asof join suspects on cells.line <= suspects.line where cells.line != suspects.line group by 1
+        ), candidates as (
+            select line, coalesce({_says(BARE_TOTAL, len(columns))}, false) as bare,
+                {" + ".join(["0", *(f"({source} is not null)::int" for source in others)])} as words,
+                {", ".join(f"{value} as {n}" for n, value in numbers.items())}
+            from cells where {SUSPECT}
+        )
+        select line from candidates left join sections using (line) window above as (order by line)
+        qualify {adds_up} or (bare and words <= 1 and (words < {len(others)} or words = 0))"""
 
 
 def _says(pattern: str, width: int) -> str:
