@@ -130,7 +130,7 @@ class Home:
         if self.reach() in ("cluster", "outside"):
             known = self.issued(ADMIN)
             for url in map(urlsplit, (known.url, *known.servers)):
-                with contextlib.suppress(OSError), socket.create_connection((url.hostname, url.port), PROBE_SECONDS):  # type: ignore[arg-type]
+                with contextlib.suppress(OSError), socket.create_connection((url.hostname, url.port), PROBE_SECONDS):
                     return True
         return False
 

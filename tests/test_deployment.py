@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from hubspoke.home import Home
+from hubspoke.launch import certificates
+from hubspoke.launch.addresses import HostPort
 from hubspoke.launch.configuration import Placement, configure
 from hubspoke.team import Broker, Node, Team
 from hubspoke_agents.roles import Worker
@@ -61,6 +62,20 @@ def test_beyond_loopback_clients_and_routes_need_tls(tmp_path):
 def test_wrong_broker_settings_say_what_to_do(tmp_path, settings, advice):
     with pytest.raises(ConfigError, match=advice):
         planned(tmp_path, **settings)
+
+
+def test_a_printed_configuration_with_an_own_certificate_suits_nats(stage):
+    authority, key = certificates.new_authority()
+    stage.write("ca.pem", authority)
+    stage.write("hub.pem", certificates.issue(key, [HostPort("127.0.0.1", 0)]).decode())
+    stage.team({"clerk": {}}, broker={"tls_cert": "hub.pem", "tls_key": "hub.pem", "tls_ca": "ca.pem"})
+    printed = stage.write("printed.conf", stage.cli("broker", "--print-config").stdout)
+    with subprocess.Popen([find_server(), "--config", printed], stderr=subprocess.DEVNULL) as server:
+        try:
+            assert "clerk on tls://" in stage.cli("broker", "--provision").stdout
+            assert "of your own" in stage.cli("broker", status=2).stderr
+        finally:
+            server.terminate()
 
 
 def test_separate_homes_work_over_tls_until_a_password_is_rotated(stage, mock):
@@ -153,4 +168,4 @@ def test_each_compose_service_works_as_a_local_process(stage, mock):
             assert "Dear reader" in stage.cli("run", "Write", env=as_local("cli")[1]).stdout
             assert wait_for(lambda: stage.json("tasks")), "the home reads from the outside server"
         finally:
-            server.send_signal(signal.SIGTERM)
+            server.terminate()

@@ -111,6 +111,18 @@ async def test_a_restored_backup_is_private_and_up_takes_over_from_its_reader(sm
     assert [path for path in secret if path.stat().st_mode & 0o077] == []
 
 
+async def test_a_drained_supervisor_hands_on_without_waiting_for_the_takeover(small, mock):
+    small.team({"clerk": {}}, takeover_seconds=600)
+    mock.on("clerk", gate := Gate("Paris"))
+    small.up()
+    running = asyncio.create_task(small.run())
+    await eventually(lambda: gate.reached)
+    small.kill("supervisor", signal.SIGTERM)
+    gate.open()
+    assert "Paris" in (await running).answer
+    assert [request.turn for request in mock.seen("supervisor")] == [0, 1]
+
+
 async def test_a_running_team_is_changed_and_loses_no_task(small, mock):
     small.up()
     mock.on("clerk", gate := Gate("Paris"))
