@@ -161,7 +161,7 @@ async def test_the_commands_read_and_prune_all_of_it(team, client):
     submit(team, b"\xfd")
     submit(team, b"broken", b"{")
     await report_of(client, Address(ROOT, "broken"))
-    for command in (["tasks", "--limit", 0], ["tap", "--history", "--no-follow"], ["approvals"]):
+    for command in (["tasks", "--limit", 0], ["tap", "--history", "--no-follow"], ["approvals"], ["show", "broken"]):
         team.cli(*command)
     team.cli("prune", "--older-than", "0s")
     assert team.json("tasks") == []

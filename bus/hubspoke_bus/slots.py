@@ -13,7 +13,7 @@ from hubspoke_bus.errors import Malformed, Unavailable
 log = logging.getLogger("hubspoke")
 
 TAKEN = "maximum messages per subject exceeded"
-NO_MESSAGE, NO_STREAM = 10037, 10059
+OVER_QUOTA, NO_MESSAGE, NO_STREAM = 10002, 10037, 10059
 READ_AHEAD = 64
 
 
@@ -61,10 +61,10 @@ class Slots:
                 await asyncio.sleep(RETRY_SECONDS)  # by a write that a cluster has not agreed on, and may yet lose
                 continue
             problem = f"The broker cannot store {subject}: {error.description}."
-            if error.code < 500:
+            if error.code < 500 and error.err_code != OVER_QUOTA:
                 raise Malformed(problem)
             if self.connection.patience < float("inf"):
-                raise Unavailable(f"{problem} Free some disk space, or run `hubspoke prune`.")
+                raise Unavailable(f"{problem} Run `hubspoke prune`, or give the store more room.")
             log.warning("%s Waiting for room.", problem)
             await asyncio.sleep(2)
         return True
