@@ -123,10 +123,11 @@ async def test_a_cluster_over_tls_goes_on_without_one_node(stage, mock):
 
 
 def test_each_compose_service_works_as_a_local_process(stage, mock):
-    if not (compose := shutil.which("docker-compose")) and not os.environ.get("CI"):
-        pytest.skip("needs docker-compose")
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    if subprocess.call(f"{' '.join(compose)} version", shell=True) and not os.environ.get("CI"):
+        pytest.skip("needs Docker Compose")
     shown = subprocess.check_output(
-        [compose, "-f", COMPOSE_FILE, "--profile", "cli", "config", "--format", "json"], env=stage.env
+        [*compose, "-f", COMPOSE_FILE, "--profile", "cli", "config", "--format", "json"], env=stage.env
     )
     services, (port,) = json.loads(shown)["services"], free_ports(1)
     roles = [name for name, service in services.items() if service.get("command") and "serve" in service["command"]]

@@ -114,12 +114,12 @@ def chosen_team(path: Path | None, model: str, base_url: str) -> "Team | None":
     if remote_credentials() or (running and running.mode != "read" and not (has_file or model or base_url)):
         return None
     team = find_team(path, model, base_url)
+    starts = not running or running.mode == "read"
+    names = {one.name for role in team.roles if starts for one in models_of(team, role) if not one.script}
     if not has_file:
         warn(f"No team.toml here, so the built-in team serves: {', '.join(worker.name for worker in team.workers)}.")
-    if not (running and running.mode != "read"):
-        names = {one.name for role in team.roles for one in models_of(team, role) if not one.script}
-        if names:
-            warn(f"Model: {', '.join(sorted(names))}")
+    if names:
+        warn(f"Model: {', '.join(sorted(names))}")
     return team
 
 
