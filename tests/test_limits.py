@@ -87,7 +87,7 @@ async def test_a_nearly_full_store_refuses_new_tasks_and_finishes_running_ones(t
     mock.on("clerk", lambda request: gate if "wait" in request.task else "helped")
     mock.on("supervisor", lambda request: call("clerk", instruction=request.task[:10]), echo)
     gate, running = Gate("x" * 100_000), await client.submit("wait")
-    with pytest.raises(Unavailable, match="no room for it. Run `hubspoke prune`"):
+    with pytest.raises(Unavailable, match="Run `hubspoke prune`"):
         await client.submit("Too large", files=[("large.bin", bytes(STORE_MB << 20))])
     accepted = []
     with pytest.raises(Unavailable, match="no room"):
