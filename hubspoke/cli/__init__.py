@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import io
 import os
 import sys
 
@@ -18,9 +19,10 @@ GROUPS = {
 }
 
 
-def main() -> None:
+def application() -> App:
     app = App(
         name="hubspoke",
+        version=_version,
         help="A supervisor and its workers: LLM agents as separate processes on NATS.",
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
@@ -29,8 +31,22 @@ def main() -> None:
     for group, commands in GROUPS.items():
         for command in commands:
             app.command(command, group=group)
+    app.register_install_completion_command(help="Set up completion for bash, zsh or fish.")
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("hubspoke")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whatever the locale, as JSON must be UTF-8
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = app(exit_on_error=False)
+        status = application()(exit_on_error=False)
         sys.stdout.flush()
     except CycloptsError:
         status = 2

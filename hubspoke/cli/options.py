@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from hubspoke_bus.errors import ConfigError
 
@@ -19,6 +19,9 @@ ContextPairs = Annotated[
     list[str] | None, Parameter(help="KEY=VALUE that tools can trust and no model sees.", json_list=False)
 ]
 Labels = Annotated[list[str] | None, Parameter(help="KEY=VALUE to find the task by.", json_list=False)]
+Concurrency = Annotated[
+    int, Parameter(help="How many tasks are open at once.", validator=validators.Number(gte=1, lte=10_000))
+]
 After = Annotated[str | None, Parameter(help="Follow up on this earlier task.")]
 
 

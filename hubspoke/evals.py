@@ -1,0 +1,129 @@
+"""Cases with what is expected of them, and how a result measures up. Pure."""
+
+import contextlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hubspoke.results import Result
+from hubspoke.taskfile import TaskFile
+from hubspoke_bus.errors import ConfigError
+from hubspoke_bus.messages import Usage
+
+COLUMNS = ("task", "expect", "fields", "workers", "name", "note")
+NUMBER = re.compile(
+    r"(?:(?<![\w.])(?P<minus>[-\u2212])[$€£]?|[$€£]|(?<!\w)(?<!\d\.))"
+    r"(?P<digits>(?:\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?!\d)|\d+)(?:\.\d+)?)",
+    re.ASCII,
+)
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class Case(Struct):
+    name: str
+    task: str
+    expect: list[str] = []
+    fields: dict[str, Any] = {}
+    workers: list[str] = []
+
+
+class Verdict(Struct):
+    name: str
+    passed: bool
+    problems: list[str]
+    task: str
+    answer: str
+    usage: Usage
+    seconds: float
+
+
+class Score(Struct):
+    """Of one team, on all cases."""
+
+    name: str
+    passed: int
+    total: int
+    pass_rate: float
+    usage: Usage
+    seconds: float
+    cases: list[Verdict]
+
+    @classmethod
+    def of(cls, name: str, cases: list[Verdict], seconds: float) -> "Score":
+        passed, usage = sum(case.passed for case in cases), sum((case.usage for case in cases), Usage())
+        return cls(name, passed, len(cases), passed / len(cases), usage, round(seconds, 3), cases)
+
+
+def read_cases(file: TaskFile) -> list[Case]:
+    if not file.column("task") or any(column.lower() not in COLUMNS for column in file.columns):
+        raise ConfigError(
+            f"{file.path} has the columns {', '.join(file.columns)}. Cases are CSV, XLSX or JSON Lines with a task, "
+            f"and any of: {', '.join(COLUMNS[1:])}."
+        )
+    cases = []
+    for row, task in zip(file.rows, file.tasks(), strict=True):
+        try:
+            cases.append(_case(task, {column.lower(): cell for column, cell in row.cells.items() if cell}))
+        except (ValueError, RecursionError) as error:
+            advice = 'Give `expect` (a text, or a list as ["North", 12]), `fields` (as {"total": 12}) or `workers`.'
+            raise file.error(row, f"{error}. {advice}") from None
+    return cases
+
+
+def _case(task: str, cells: dict[str, str]) -> Case:
+    expect = cells.get("expect", "[]")
+    parts = {
+        "name": cells.get("name", task),
+        "task": task,
+        "expect": json.loads(expect, parse_int=str, parse_float=str) if expect.startswith("[") else [expect],
+        "fields": json.loads(cells.get("fields", "{}")),
+        "workers": re.findall(r"[\w-]+", cells.get("workers", "")),
+    }
+    case = msgspec.convert(parts, Case)
+    if not (case.expect or case.fields or case.workers) or not all(text.strip() for text in case.expect):
+        raise ValueError("the case expects nothing")
+    return case
+
+
+def problems(case: Case, result: Result, used: set[str]) -> list[str]:
+    if result.status != "done":
+        return [f"{result.status}: {result.reason}"]
+    found = [f"the answer lacks {text!r}" for text in case.expect if not mentions(result.answer, text)]
+    found += _wrong_fields(case.fields, result.answer)
+    return found + [f"{worker} was not used" for worker in case.workers if worker not in used]
+
+
+def mentions(answer: str, expected: str) -> bool:
+    """A number by its value, to as many decimals as are expected. Other text as whole words, in any case."""
+    if (number := NUMBER.fullmatch(expected)) and not re.match(r"0\d", expected):
+        wanted, decimals = _value(number), len(expected.partition(".")[2].rstrip("0"))
+        leeway = Decimal("0.5").scaleb(-decimals) if decimals else 0
+        return any(abs(_value(found) - wanted) <= leeway for found in NUMBER.finditer(DATE.sub(" ", answer)))
+    words = _plain(expected)
+    before, after = (r"\b" * (edge.isascii() and edge.isalnum()) for edge in (words[:1], words[-1:]))
+    return bool(re.search(before + re.escape(words) + after, _plain(answer), re.ASCII))
+
+
+def _wrong_fields(fields: dict[str, Any], answer: str) -> Iterator[str]:
+    given = {}
+    with contextlib.suppress(ValueError, RecursionError):  # models put fences and words around an object
+        given = json.loads(answer[answer.index("{") : answer.rindex("}") + 1])
+    for name, wanted in fields.items():
+        if name not in given:
+            yield f"the answer has no field {name}"
+        elif given[name] != wanted or isinstance(given[name], bool) != isinstance(wanted, bool):
+            yield f"{name} is {given[name]!r}, not {wanted!r}"
+
+
+def _value(number: re.Match[str]) -> Decimal:
+    return Decimal("-" * bool(number["minus"]) + re.sub(r"[^\d.]", "", number["digits"]))
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
