@@ -20,7 +20,19 @@ from hubspoke_bus.connection import Connection
 from hubspoke_bus.errors import ConfigError, HubspokeError, Malformed
 from hubspoke_bus.feed import Feed
 from hubspoke_bus.intake import Intake
-from hubspoke_bus.messages import Approval, Assignment, Blob, Cancel, Decision, File, Replica, Report, Tombstone, Watch
+from hubspoke_bus.messages import (
+    Approval,
+    Assignment,
+    Blob,
+    Cancel,
+    Decision,
+    File,
+    Input,
+    Replica,
+    Report,
+    Tombstone,
+    Watch,
+)
 from hubspoke_bus.presence import roll_call
 from hubspoke_bus.store import Store, expect, shelf
 from hubspoke_bus.subjects import CANCEL, ROOT, TASK_ID, WATCH, Address, decision_slot
@@ -28,6 +40,7 @@ from hubspoke_bus.tap import LiveText, Record, Tap
 
 PATIENCE_SECONDS = 30
 MAX_UNREPORTED = 100_000
+WIND_UP_SECONDS = 5
 
 
 class Unfinished(HubspokeError):
@@ -43,6 +56,7 @@ class Client:
         self._unreported: set[Address] = set()  # submitted here, and no report pushed since: no need to read the slot
         self._waiters: set[asyncio.Future[tuple[str, bytes]]] = set()
         self._failure: HubspokeError | None = None
+        self._abandoning: set[asyncio.Task[None]] = set()
 
     async def submit(
         self,
@@ -54,8 +68,9 @@ class Client:
         labels: Mapping[str, str] | None = None,
         after: str | None = None,
         watch: bool = False,
+        texts: Mapping[str, str] | None = None,
     ) -> str:
-        """Store a task and return its id. The same id and task again is harmless."""
+        """Store a task and return its id. The same id and task again is harmless. `texts` are inputs, by name."""
         address, store = _root(secrets.token_hex(8) if id is None else id), await self.store(CLIENT)
         assignment = new_assignment(text, context or {}, labels or {}, watch)
         if after:
@@ -68,6 +83,8 @@ class Client:
             attached = await attach(store, address, files)
             names = {given.id for given in attached}
             assignment.inputs = [given for given in assignment.inputs if given.id not in names] + attached
+        if texts:
+            assignment.inputs += [Input(name, given) for name, given in texts.items()]
         if id is None and self._feed and len(self._unreported) < MAX_UNREPORTED:
             self._unreported.add(address)
         if not await store.write(address, "assign", assignment):
@@ -102,6 +119,18 @@ class Client:
             self._waiters.discard(arrived)
             feed.forget(address, "report", reported)
 
+    async def results(self, after: int = 0) -> AsyncGenerator[tuple[int, Result], None]:
+        """Every result as its task ends, for ever. Each comes with a cursor: give it as `after` to go on from there."""
+        store = await self.store(CLIENT)
+        if not (isinstance(after, int) and 0 <= after <= (await store.extent(ROOT)).last_seq):
+            raise ConfigError(f"{after!r} is no cursor of this team's home. Give one that `results` yielded, or 0.")
+        tap = Tap(store, role=ROOT, kind="report")
+        tap.cursors[f"hubspoke.{ROOT}.report.>"] = after
+        async with contextlib.aclosing(tap.follow()) as records:
+            async for record in records:
+                if isinstance(record, Record) and isinstance(record.message, Report):
+                    yield record.sequence, result_of(record.address.task, record.message)
+
     async def events(self, task: str, text: bool = True) -> AsyncGenerator[Record | LiveText, None]:
         """Everything stored for a task, from its start to its report. With `text`, replies as they are written too."""
         await (self.watch(task) if text else self._require(task, AUDITOR))
@@ -128,6 +157,17 @@ class Client:
             return False
         await (await self.store(CLIENT)).write(_root(task), "control", Cancel(), CANCEL)
         return True
+
+    def abandon(self, task: str) -> None:
+        """Cancel without waiting, as a caller must that is being cancelled itself. `close` sees it through."""
+
+        async def wind_up() -> None:
+            with contextlib.suppress(HubspokeError, TimeoutError):
+                if await self.cancel(task):
+                    await asyncio.wait_for(self.result(task), WIND_UP_SECONDS)
+
+        self._abandoning.add(winding := asyncio.create_task(wind_up()))
+        winding.add_done_callback(self._abandoning.discard)
 
     async def approvals(self) -> list[Approval]:
         """The calls that wait for a person, oldest first."""
@@ -160,7 +200,7 @@ class Client:
     async def save_files(self, result: Result, folder: str | Path) -> None:
         """Sets each file's `path`. A name that is taken gets a number, so nothing is overwritten."""
         for file in result.files:
-            path = _unused(Path(folder, file.name))
+            path = unused_path(Path(folder, file.name))
             source = File(file.sha256, file.size, file.name)
             await (await self.store(CLIENT)).download(shelf(_root(result.task), "report"), source, path)
             file.path = str(path)
@@ -184,6 +224,7 @@ class Client:
                 waiter.set_exception(error)
 
     async def close(self) -> None:
+        await asyncio.gather(*self._abandoning)
         for store in set(self._stores.values()):
             await store.connection.close()
 
@@ -228,7 +269,7 @@ def _root(task: str) -> Address:
     return Address(ROOT, task)
 
 
-def _unused(path: Path) -> Path:
+def unused_path(path: Path) -> Path:
     """Creates the file, so that two savers cannot pick the same name."""
     candidate, number = path, 1
     while True:

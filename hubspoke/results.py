@@ -53,6 +53,11 @@ class Result(Struct):
     def __str__(self) -> str:
         return self.answer
 
+    def _repr_html_(self) -> str:
+        from hubspoke.notebook import as_html
+
+        return as_html(self, {})
+
 
 class TaskSummary(Struct):
     task: str

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from hubspoke.api import Runnable
 from hubspoke_agents.models.base import Model
 from hubspoke_agents.roles import Count, Seconds, Supervisor, Worker
 from hubspoke_bus.accounts import Topology
@@ -51,7 +52,7 @@ class Broker(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.stream_replicas or (3 if self.nodes else 1)
 
 
-class Team(Struct, kw_only=True, forbid_unknown_fields=True):
+class Team(Runnable, kw_only=True, forbid_unknown_fields=True):
     workers: list[Worker]
     model: Any = None  # the default for every role: a key of `models`, a plain name or a Model
     models: dict[str, Model] = {}
@@ -60,6 +61,7 @@ class Team(Struct, kw_only=True, forbid_unknown_fields=True):
     broker: Broker = field(default_factory=Broker)
     takeover_seconds: Annotated[float, Meta(ge=0.5)] = 10
     root: str = "."  # paths and modules are relative to it
+    home: str = ""  # in Python: where its state lives, if not in HUBSPOKE_HOME
 
     @property
     def roles(self) -> dict[str, Supervisor]:
