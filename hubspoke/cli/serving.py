@@ -1,21 +1,25 @@
 """Commands that serve the team to other programs."""
 
+import asyncio
 import contextlib
 import os
 import re
 import secrets
+import signal
+from pathlib import Path
 from urllib.parse import quote
 
-from hubspoke.cli.options import BaseUrl, Commands, ModelName, TeamFile
+from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, ModelName, TeamFile, pairs
 from hubspoke.cli.output import say, warn
-from hubspoke.cli.running import chosen_team
+from hubspoke.cli.running import OUTPUT_FOLDER, chosen_team
 from hubspoke.home import Home
 from hubspoke.session import open_client
+from hubspoke_agents.extras import require
 from hubspoke_bus.errors import ConfigError
 
 
 async def web(*, port: int = 8420, team: TeamFile = None, model: ModelName = "", base_url: BaseUrl = "") -> None:
-    """Serve the web page on loopback, for the running team or else one started for it.
+    """Serve the web page and an OpenAI-compatible endpoint, for the running team or else one started for it.
 
     Parameters
     ----------
@@ -40,4 +44,41 @@ async def web(*, port: int = 8420, team: TeamFile = None, model: ModelName = "",
         await serve(client, listener, token, lambda: say(f"ready: {url}"))
 
 
-COMMANDS: Commands = [web]
+async def mcp(
+    *,
+    team: TeamFile = None,
+    model: ModelName = "",
+    base_url: BaseUrl = "",
+    context: ContextPairs = None,
+    files_from: Path | None = None,
+    out: Path = OUTPUT_FOLDER,
+) -> None:
+    """Serve the team as an MCP tool, on standard input and output.
+
+    Parameters
+    ----------
+    files_from
+        The folder whose files the caller may attach. By default none.
+    out
+        Where to save the files that workers made.
+    """
+    require("mcp", "mcp", "`hubspoke mcp`")
+    from hubspoke.mcp_server import TeamTool
+
+    if files_from and not files_from.is_dir():
+        raise ConfigError(f"--files-from {files_from} is not a folder. Check the path.")
+    trusted, chosen, stopped = pairs(context), chosen_team(team, model, base_url), asyncio.Event()
+    async with open_client(Home(), chosen) as client:
+        tool = TeamTool(client, trusted, files_from, out)
+        serving = asyncio.create_task(tool.server(chosen).run_stdio_async())
+        serving.add_done_callback(lambda _: stopped.set())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        await stopped.wait()
+        await tool.hang_up()
+    if not serving.done():
+        os._exit(0)  # a normal exit would wait for the thread that reads standard input
+    serving.result()
+
+
+COMMANDS: Commands = [web, mcp]

@@ -93,7 +93,7 @@ class Api:
         return listing
 
     async def submit(self, request: Request) -> object:
-        given = await _body(request, Submission)
+        given = await read_body(request, Submission)
         files = [(file.name, file.data) for file in given.files]
         return {"task": await self._client.submit(given.text, files=files, after=given.after)}
 
@@ -139,7 +139,7 @@ class Api:
         return {"cancelled": await self._client.cancel(request.path_params["task"])}
 
     async def decide(self, request: Request) -> object:
-        verdict = await _body(request, Verdict)
+        verdict = await read_body(request, Verdict)
         await (self._client.approve if verdict.decision == "approve" else self._client.deny)(verdict.id, verdict.note)
         self._index.approvals.pop(verdict.id, None)
         return verdict
@@ -183,7 +183,7 @@ async def _respond(handler: Handler, request: Request) -> Response:
     return answer if isinstance(answer, Response) else Response(encode(answer), media_type="application/json")
 
 
-async def _body(request: Request, kind: type[S]) -> S:
+async def read_body(request: Request, kind: type[S]) -> S:
     body = await request.body()
     return _checked(lambda: msgspec.json.decode(body, type=kind))
 

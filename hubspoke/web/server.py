@@ -9,6 +9,7 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -17,6 +18,7 @@ from starlette.staticfiles import StaticFiles
 
 from hubspoke.client import Client
 from hubspoke.web.api import Api
+from hubspoke.web.completions import Completions
 from hubspoke.web.guard import Guard, problem
 from hubspoke.web.index import Index
 from hubspoke_bus.errors import ConfigError, Denied, HubspokeError, Unavailable
@@ -32,10 +34,12 @@ def create_app(client: Client, index: Index, token: str) -> Starlette:
         Route("/", lambda request: HTMLResponse(page)),
         Mount("/static", StaticFiles(directory=STATIC)),
         Mount("/api", routes=Api(client, index).routes()),
+        Mount("/v1", routes=Completions(client).routes()),
     ]
     # The page holds no data. Locked, it uses the token that the browser kept, or asks for it.
     guard = Middleware(Guard, token=token, locked_page=HTMLResponse(page, 401))
-    return Starlette(False, routes, [guard], {HubspokeError: _explain}, max_body_size=MAX_BODY_BYTES)
+    explained = {HubspokeError: _explain, HTTPException: _explain}
+    return Starlette(False, routes, [guard], explained, max_body_size=MAX_BODY_BYTES)
 
 
 def listen(port: int) -> socket.socket:
@@ -67,4 +71,6 @@ class _Server(uvicorn.Server):
 
 
 def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, f"{error.detail}: {request.method} {request.url.path}")
     return problem(next((status for kind, status in STATUS.items() if isinstance(error, kind)), 409), str(error))
