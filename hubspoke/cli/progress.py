@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 
 from hubspoke.cli.control import describe_approval
 from hubspoke.cli.output import harmless, one_line, warn
-from hubspoke.cli.views import describe, draw
+from hubspoke.cli.views import describe, draw, is_telling
 from hubspoke.client import Client
 from hubspoke.tree import Tree
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import HubspokeError
-from hubspoke_bus.messages import Approval, Intent, Reply, Watch
+from hubspoke_bus.messages import Approval, Reply
 from hubspoke_bus.presence import BEAT_SECONDS, Roster
 from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import LiveText, Record
@@ -32,13 +32,12 @@ async def show_progress(client: Client, task: str) -> None:
 
 async def _print_lines(client: Client, task: str) -> None:
     async for event in client.events(task, text=False):
-        if not isinstance(event, Record) or isinstance(event.message, Intent | Watch):
-            continue
-        message, role = event.message, event.address.role
+        assert isinstance(event, Record)
+        message, (role, _, path) = event.message, event.address
         if isinstance(message, Approval):
             if role == ROOT:
                 _say_how_to_decide(message)
-        elif not (isinstance(message, Reply) and message.calls and all(call.role for call in message.calls)):
+        elif is_telling(message, of_a_boss=not path):
             warn(f"{'  ' * event.address.depth}{role} {event.kind}: {one_line(describe(message), 160)}")
 
 
@@ -90,6 +89,7 @@ class LiveView:
         if not sys.stdin.isatty():
             _say_how_to_decide(request)
             return
+        self._live.console.print(draw(self._tree.root), "")
         warn(describe_approval(request))
         print("Approve? [y/N], then a note if you like: ", end="", file=sys.stderr, flush=True)
         async with _typed_line() as typed:

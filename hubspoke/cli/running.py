@@ -111,7 +111,7 @@ def chosen_team(path: Path | None, model: str, base_url: str) -> "Team | None":
 
     running = Home().launcher()
     has_file = path or TEAM_FILE.exists()
-    if remote_credentials() or (running and running.mode != "read" and not (has_file or model or base_url)):
+    if Home().is_remote() or (running and running.mode != "read" and not (has_file or model or base_url)):
         return None
     team = find_team(path, model, base_url)
     starts = not running or running.mode == "read"

@@ -43,6 +43,13 @@ def describe(message: m.Stored | str) -> str:
     return type(message).__name__.lower()
 
 
+def is_telling(message: m.Stored | str, of_a_boss: bool) -> bool:
+    """Leaves out bookkeeping, and what a boss's subordinates show anyway."""
+    if isinstance(message, m.Reply):
+        return not (message.calls and all(call.role for call in message.calls))
+    return not (isinstance(message, m.Intent | m.Watch) or (of_a_boss and isinstance(message, m.Approval | m.Decision)))
+
+
 def draw(node: Node, steps: bool = False) -> "Tree":
     """With `steps`, all of them; without, only what an open assignment is doing now."""
     from rich.text import Text
@@ -58,12 +65,11 @@ def draw(node: Node, steps: bool = False) -> "Tree":
     head = line((f"{mark} ", colour), (one_line(node.id), "bold"), (f"  {figures}  ", "dim"), (instruction, ""))
     branch = Tree(head, guide_style="dim")
     working = not node.report and all(child.report for child in node.children)
-    shown = [s for s in node.steps if s.slot != "last" and not isinstance(s.message, m.Intent | m.Watch)]
+    shown = [step for step in node.steps if step.slot != "last" and is_telling(step.message, bool(node.children))]
     rows: list[tuple[datetime | None, Tree]] = [(child.started, draw(child, steps)) for child in node.children]
     for step in shown if steps else shown[-1:] if working or isinstance(shown and shown[-1].message, m.Notice) else []:
-        if not (isinstance(step.message, m.Reply) and step.message.calls and all(c.role for c in step.message.calls)):
-            arrow = "→ " if isinstance(step.message, m.Outcome) else ""
-            rows.append((step.time, Tree(line((arrow + one_line(describe(step.message), 200), "dim")))))
+        arrow = "→ " if isinstance(step.message, m.Outcome) else ""
+        rows.append((step.time, Tree(line((arrow + one_line(describe(step.message), 200), "dim")))))
     branch.children = [row for _, row in sorted(rows, key=lambda row: row[0] or datetime.now(UTC))]
     if node.report and (steps or (node.path and node.report.status != "done")):
         branch.add(line((one_line(describe(node.report), 200), colour)))
