@@ -102,11 +102,11 @@ class Visit:
             client.fail(error)
 
     def _start(self, mode: Mode) -> None:
-        import cloudpickle
+        from hubspoke import pickling
 
         home = self._home
         try:
-            payload = pickle.dumps(sys.path) + cloudpickle.dumps(self._team)
+            payload = pickle.dumps(sys.path) + pickling.dumps(self._team)
         except Exception as error:
             raise ConfigError(
                 f"The team cannot be sent to its processes: {error}. Open connections and locks inside the tool, "
@@ -181,10 +181,10 @@ def ask_to_change(home: Home, request: signal.Signals) -> str:
 
 def fingerprint(team: "Team") -> str:
     def identity(thing: Any) -> str:
-        import cloudpickle
+        from hubspoke import pickling
 
         with contextlib.suppress(Exception):  # starting the team will say what is wrong
-            return hashlib.sha256(cloudpickle.dumps(thing)).hexdigest()
+            return hashlib.sha256(pickling.dumps(thing)).hexdigest()
         return repr(thing)
 
     return hashlib.sha256(msgspec.json.encode(team, enc_hook=identity)).hexdigest()

@@ -38,15 +38,22 @@ def find_team(path: Path | None = None, model: str = "", base_url: str = "") -> 
     return team
 
 
-def load_team(path: Path) -> Team:
-    table = read_toml(path)
+def load_team(path: str | Path) -> Team:
+    table = read_toml(path := Path(path))
     try:
         workers = [_convert(f"[workers.{n}]", body, Worker, name=n) for n, body in _tables(table, "workers").items()]
         models = {name: _convert(f"[models.{name}]", body, Model) for name, body in _tables(table, "models").items()}
         parts: dict[str, type[Struct]] = {"supervisor": Supervisor, "budget": Budget, "broker": Broker}
         tables = {key: _convert(f"[{key}]", table.pop(key, {}), kind) for key, kind in parts.items()}
         team = _convert(
-            "the top level", table, Team, workers=workers, models=models, root=str(path.resolve().parent), **tables
+            "the top level",
+            table,
+            Team,
+            workers=workers,
+            models=models,
+            root=str(path.resolve().parent),
+            home="",
+            **tables,
         )
         check_team(team)
     except ConfigError as error:

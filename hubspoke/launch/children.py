@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-import cloudpickle
-
+from hubspoke import pickling
 from hubspoke.home import Home
 from hubspoke.launch.parts import Part
 from hubspoke.launch.replica import serve_for_launcher
@@ -67,7 +66,7 @@ class LocalReplica:
         self.name, self._home, self._trial = part.name, home, trial
         self._asking = asyncio.Lock()
         self._serving = False
-        self._part = cloudpickle.dumps(part)
+        self._part = pickling.dumps(part)
         self._process: multiprocessing.context.ForkServerProcess | None = None
         self._starting: asyncio.Future[None] | None = None
 
