@@ -19,7 +19,7 @@ from hubspoke_bus.messages import Usage
 COLUMNS = ("task", "expect", "fields", "workers", "name", "note")
 NUMBER = re.compile(
     r"(?:(?<![\w.])(?P<minus>[-\u2212])[$€£]?|[$€£]|(?<!\w)(?<!\d\.))"
-    r"(?P<digits>(?:\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?!\d)|\d+)(?:\.\d+)?)",
+    r"(?P<digits>(?:\d{1,3}(?:,\d\d)*(?:[,\u00a0\u202f]\d{3})+(?!\d)|\d+)(?:\.\d+)?)",
     re.ASCII,
 )
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
