@@ -1,12 +1,14 @@
 """An event loop on a thread of its own, so that a team can be used from any thread, and inside any other loop."""
 
 import asyncio
+import atexit
 import concurrent.futures
+import contextlib
 import os
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -14,6 +16,7 @@ THREAD = "hubspoke's loop"
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process: a fork inherits no thread
 _starting = threading.Lock()
+_unfinished: set[AsyncGenerator[Any, None]] = set()
 
 
 def wait(work: Awaitable[T]) -> T:
@@ -40,10 +43,12 @@ async def await_(work: Awaitable[T]) -> T:
 
 
 def iterate(source: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    _unfinished.add(source)
     try:
         while (item := wait(_next(source))) is not None:
             yield item
     finally:
+        _unfinished.discard(source)
         if threading.current_thread().name == THREAD:  # the garbage collector's doing: waiting would stop the loop
             _start(_close(source))
         elif not sys.is_finalizing():  # by then the thread is gone
@@ -56,6 +61,16 @@ async def aiterate(source: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
             yield item
     finally:
         await await_(_close(source))
+
+
+@atexit.register
+def _close_unfinished() -> None:
+    for source in list(_unfinished):
+        with contextlib.suppress(RuntimeError):  # no thread can start any more, which only the last steps need
+            wait(_close(source))
+
+
+os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 # A generator belongs to the loop on whose thread it is first called, so these calls are made there.
