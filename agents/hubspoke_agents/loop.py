@@ -86,8 +86,8 @@ class Job(ABC):
         if self.control.watched:
             self._draft = Draft(self.store.connection, self.address, len(journal.turns), rules.may_answer(journal))
         async with self.takeover.attempt(self.stored) as taken_over:
-            if taken_over and await self._answered_meanwhile():
-                raise Overtaken
+            if taken_over:
+                await self.look_again(reply_slot(len(journal.turns)))
             setup = await self.actor.record_setup(offer, model)
             self.may_go_on()
             began = time.monotonic()
@@ -97,10 +97,11 @@ class Job(ABC):
         reply.seconds, reply.elapsed = round(time.monotonic() - began, 3), round(self.clock.elapsed, 3)
         return reply
 
-    async def _answered_meanwhile(self) -> bool:
-        """The replica before us may only have been paused, and have stored its reply since we read the journal."""
-        reply = self.address.subject("step", reply_slot(len(self.journal.turns)))
-        return any(await asyncio.gather(self.store.get(reply), self.store.get(self.address.subject("report"))))
+    async def look_again(self, slot: str) -> None:
+        """The replica before us may only have been paused, and have stored this step since we read the journal."""
+        for subject in (self.address.subject("step", slot), self.address.subject("report")):
+            if await self.store.get(subject):
+                raise Overtaken
 
     async def make_calls(self, reply: Reply) -> list[Outcome]:
         """Each call starts as soon as those that it needs have ended. The model sees them in call order."""

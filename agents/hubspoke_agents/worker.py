@@ -43,8 +43,10 @@ class WorkerJob(Job):
             return await self.store_outcome(index, Outcome(f"Error: {call.name} has been removed.", failed=True))
         if call.name in self.rules.worker.approve and (denial := await self._denial(call, index)):
             return await self.store_outcome(index, Outcome(denial, failed=True))
-        async with self.takeover.attempt(self.stored):
+        async with self.takeover.attempt(self.stored) as taken_over:
             context = await self._context(tool, reply, index)
+            if taken_over:
+                await self.look_again(self.call_slot(index))
             self.may_go_on()
             if not tool.repeatable:
                 await self.store_step(self._intent_slot(index), Intent(secrets.token_hex(8)))

@@ -15,7 +15,7 @@ import cyclopts
 
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.brokers import Brokers
-from benchmarks.chaos.faults import Saboteur
+from benchmarks.chaos.faults import KINDS, Saboteur
 from benchmarks.chaos.workload import Model, instruction, write_team
 from hubspoke.client import Client
 from hubspoke.results import Result
@@ -34,6 +34,7 @@ async def main(
     seed: int = 0,
     cluster: bool = False,
     takeover: float = 2,
+    kind: list[str] = KINDS,
     folder: Path | None = None,
 ) -> None:
     """Prints its counts as JSON, and fails if a promise was broken. A folder that you name is kept, with the logs."""
@@ -45,7 +46,7 @@ async def main(
         write_team(stage, takeover)
         brokers = stack.enter_context(contextlib.closing(Brokers(stage, 3 if cluster else 1)))
         await brokers.start()
-        saboteur = stack.enter_context(contextlib.closing(Saboteur(brokers, model, takeover, seed)))
+        saboteur = stack.enter_context(contextlib.closing(Saboteur(brokers, model, takeover, seed, kind)))
         await saboteur.start()
         client = Client(brokers.home)
         stack.push_async_callback(client.close)

@@ -63,11 +63,11 @@ def _serve(role: str, log: Path, environment: dict[str, str]) -> None:
 class Saboteur:
     """Faults overlap, but a replica suffers one at a time, and so do the brokers as a whole."""
 
-    def __init__(self, brokers: Brokers, model: Model, takeover: float, seed: int) -> None:
+    def __init__(self, brokers: Brokers, model: Model, takeover: float, seed: int, kinds: list[str]) -> None:
         self.faults: list[Fault] = []
         self._brokers, self._model, self._takeover = brokers, model, takeover
         self._random = random.Random(seed)
-        self._kinds = (kind for _ in itertools.count() for kind in self._random.sample(KINDS, len(KINDS)))
+        self._kinds = (kind for _ in itertools.count() for kind in self._random.sample(kinds, len(kinds)))
         self._started: list[Replica] = []
         self._healthy: list[Replica] = []
         self._broker_healthy = asyncio.Semaphore()

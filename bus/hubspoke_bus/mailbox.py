@@ -104,11 +104,16 @@ class Mailbox:
             timer.cancel()
 
     async def _beat(self) -> None:
+        """A beat counts once the broker has answered: a node that hangs keeps our connection open."""
+        pause = self._takeover / 4
         while True:
-            await asyncio.sleep(self._takeover / 4)
-            self._era()
-            self._last_beat = time.monotonic()
+            due = time.monotonic() + pause
             await self._send_heartbeats()
+            answered = await self._connection.ask(f"{API}STREAM.INFO.{self._role}", b"", pause)
+            self._era()
+            if answered:
+                self._last_beat = time.monotonic()
+            await asyncio.sleep(due - time.monotonic())
 
     async def _send_heartbeats(self) -> None:
         await self._peers.say(HELLO)
