@@ -87,6 +87,8 @@ class Connection:
 
     async def open(self, seconds: float = 3) -> Self:
         credentials = self.credentials
+        if credentials.url.startswith("tls:"):
+            logging.getLogger("asyncio").addFilter(_not_about_tls_eof)
         try:
             async with asyncio.timeout(seconds) as self._opening:
                 await self._nats.connect(
@@ -203,6 +205,11 @@ class Connection:
 
 def _is_refusal(error: Exception) -> bool:
     return isinstance(error, ssl.SSLError) or "authorization" in str(error).lower()
+
+
+def _not_about_tls_eof(record: logging.LogRecord) -> bool:
+    """asyncio warns of this harmless thing whenever a stream that was upgraded to TLS is closed."""
+    return "eof_received" not in record.getMessage()
 
 
 def _settle(answer: "asyncio.Future[bytes | None]", value: bytes | None) -> None:
