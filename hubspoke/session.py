@@ -84,7 +84,7 @@ class Visit:
             self._presence.close()
         while (running := home.launcher()) and running.mode in ("run", "read"):
             others_stay = not home.is_free("clients") and home.is_free("clients", shared=True)
-            if others_stay:
+            if others_stay and home.launcher():
                 return
             time.sleep(POLL_SECONDS)
         if self._started:

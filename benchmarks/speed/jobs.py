@@ -28,3 +28,12 @@ def answer_text(shape, task):
 def tick(number: int) -> str:
     """One step of a long assignment."""
     return f"{number}: {PROSE[:200]}"
+
+
+def team_file(long=False):
+    """Hubspoke's, with default settings but for the limits that a long assignment would pass."""
+    lines = [f'model = "{MODEL}"', "[supervisor]", f'instructions = "{SUPERVISOR}"']
+    for name, instructions in WORKERS.items():
+        lines += [f"[workers.{name}]", f'description = "{ABOUT[name]}"', f'instructions = "{instructions}"']
+        lines += ['tools = ["jobs:tick"]', "max_steps = 1000"] * long
+    return "\n".join(lines + ["[budget]", "tokens = 100_000_000"] * long)

@@ -15,14 +15,6 @@ COMMAND = Path(sys.executable).with_name("hubspoke")
 open_clients = contextlib.AsyncExitStack()
 
 
-def team_file():
-    lines = [f'model = "{jobs.MODEL}"', "[supervisor]", f'instructions = "{jobs.SUPERVISOR}"']
-    for name, instructions in jobs.WORKERS.items():
-        lines += [f"[workers.{name}]", f'description = "{jobs.ABOUT[name]}"', f'instructions = "{instructions}"']
-        lines += ['tools = ["jobs:tick"]', "max_steps = 1000"] * bool(harness.cell.steps)
-    return "\n".join(lines + ["[budget]", "tokens = 100_000_000"] * bool(harness.cell.steps))
-
-
 def descendants(pid):
     children = [
         int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
@@ -31,7 +23,7 @@ def descendants(pid):
 
 
 async def build():
-    Path("team.toml").write_text(team_file())
+    Path("team.toml").write_text(jobs.team_file(long=bool(harness.cell.steps)))
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     up = subprocess.Popen([COMMAND, "up"], stdout=subprocess.PIPE, text=True, env=env)
     harness.at_exit += [up.terminate, up.wait]
