@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -94,7 +95,7 @@ class Output:
     def __init__(self, path: Path, source: TaskFile, keys: list[str]) -> None:
         if path.suffix.lower() not in (".csv", ".jsonl", ".ndjson"):
             raise ConfigError(f"Results are written as CSV or JSON Lines: end {path} in .csv or .jsonl.")
-        self.path, self._source = path, source.path.name
+        self.path, self._source = path, os.fsencode(source.path.name).decode(errors="replace")
         self._rows = dict(zip(keys, source.rows, strict=True))
         self._format = Csv(source.columns) if path.suffix.lower() == ".csv" else JsonLines()
         earlier = self._read()

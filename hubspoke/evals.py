@@ -1,6 +1,7 @@
 """Cases with what is expected of them, and how a result measures up. Pure."""
 
 import contextlib
+import difflib
 import json
 import re
 import unicodedata
@@ -16,7 +17,8 @@ from hubspoke.taskfile import TaskFile
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Usage
 
-COLUMNS = ("task", "expect", "fields", "workers", "name", "note")
+EXPECTATIONS = ("expect", "fields", "workers")
+COLUMNS = ("task", *EXPECTATIONS, "name", "note")
 NUMBER = re.compile(
     r"(?:(?<![\w.])(?P<minus>[-\u2212])[$€£]?|[$€£]|(?<!\w)(?<!\d\.))"
     r"(?P<digits>(?:\d{1,3}(?:,\d\d)*(?:[,\u00a0\u202f]\d{3})+(?!\d)|\d+)(?:\.\d+)?)",
@@ -61,10 +63,16 @@ class Score(Struct):
 
 
 def read_cases(file: TaskFile) -> list[Case]:
-    if not file.column("task") or any(column.lower() not in COLUMNS for column in file.columns):
+    """Other columns are the user's own, unless one looks like a slip that would leave something unchecked."""
+    others = [column for column in file.columns if column.lower() not in COLUMNS]
+    for column in others:
+        if near := difflib.get_close_matches(column.lower(), EXPECTATIONS, 1):
+            raise ConfigError(f"{file.path} has a column {column}. Did you mean {near[0]}? Rename it.")
+    file.notes += [f"The column {column} is not checked." for column in others]
+    if not file.column("task"):
         raise ConfigError(
             f"{file.path} has the columns {', '.join(file.columns)}. Cases are CSV, XLSX or JSON Lines with a task, "
-            f"and any of: {', '.join(COLUMNS[1:])}."
+            f"and any of: {', '.join(EXPECTATIONS)}."
         )
     cases = []
     for row, task in zip(file.rows, file.tasks(), strict=True):

@@ -74,7 +74,9 @@ def test_the_running_team_is_scored_on_text_fields_and_workers_at_any_depth(team
     mock.on("coder", '{"total": 12, "region": "West"}')
     team.write("cases.csv", 'Task,Expect,Fields,Workers\nOne,west,"{""total"": 12}",lead; coder\n')
     assert team.json("eval", "cases.csv")[0]["pass_rate"] == 1
-    team.write("cases.jsonl", '{"task": "Two", "expect": 13, "fields": {"total": 13, "x": 1}, "workers": ["writer"]}')
+    team.write(
+        "cases.jsonl", '{"id": 2, "task": "Two", "expect": 13, "fields": {"total": 13, "x": 1}, "workers": ["writer"]}'
+    )
     assert team.json("eval", "cases.jsonl", status=1)[0]["cases"][0]["problems"] == [
         "the answer lacks '13'",
         "total is 12, not 13",
@@ -124,7 +126,7 @@ def test_a_task_that_is_not_done_fails_whatever_it_says():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"task": "a", "expcet": "b"}', "has the columns task, expcet"),
+        ('{"task": "a", "expcet": "b"}', "Did you mean expect"),
         ('{"task": "a", "expect": []}', "line 1: the case expects nothing"),
         ('{"task": "a", "fields": [1]}', "line 1: Expected `object`"),
     ],

@@ -1,5 +1,6 @@
 """Commands that try a role alone, and run or score many tasks."""
 
+import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -167,8 +168,9 @@ async def _work_off(
 
 def _sum_up(output: "Output", spent: Usage, json: bool) -> int:
     counts = Counter(record["status"] for record in output.records.values())
-    summary = {"out": str(output.path), **{status: counts[status] for status in EXIT_STATUS}, "usage": spent}
-    say_json(summary) if json else say(str(output.path))
+    path = os.fsencode(output.path).decode(errors="replace")
+    summary = {"out": path, **{status: counts[status] for status in EXIT_STATUS}, "usage": spent}
+    say_json(summary) if json else say(path)
     if output.outdated:
         warn(
             f"note: took out {output.outdated:,} result(s) of rows or settings that changed. `hubspoke tasks` has them."
