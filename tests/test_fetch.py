@@ -44,6 +44,7 @@ async def test_a_page_gives_its_main_text_and_final_url(bench, site):
         (lambda: {"body": pdf("one", "two")}, "[page 1]\none\n[page 2]\ntwo"),
         (lambda: {"text": '{"a": "<b>"}', "content_type": "application/json"}, '{"a": "<b>"}'),
         (lambda: {"text": "<p>Цена</p>", "content_type": "text/html", "charset": "koi8-r"}, "Цена"),
+        (lambda: {"body": "Café".encode(), "content_type": "text/plain", "charset": "ISO-8859-1"}, "Café"),
     ],
 )
 async def test_other_kinds_of_page_are_read(bench, site, page, text):

@@ -56,6 +56,26 @@ async def test_a_word_file_gives_its_tables_and_its_accepted_changes(bench):
     assert await read(bench, "a.docx", file) == "Refunds take 30 days\nItem | Price |\nTea | 3 |"
 
 
+async def test_html_keeps_numbers_apart_and_under_their_headings(bench):
+    html = """<p>10<sup>6</sup> at <s>40</s>30</p><table><tr><th>Item<th>2023<th>2024
+    <tr><td rowspan=2><p>Tea</p><td><div>1</div><td>2<tr><td>4<td>5<tr><td colspan=2>New<td>7</table>"""
+    first, *rows = (await read(bench, "a.html", html)).replace(" ", "").splitlines()
+    assert (first, rows) == ("10^6at~~40~~30", ["Item|2023|2024|", "Tea|1|2|", "|4|5|", "New||7|"])
+
+
+async def test_a_word_file_keeps_numbers_apart_and_under_their_headings(bench):
+    raised = '<w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>1</w:t></w:r>'
+    picture = "<w:r><w:drawing><w:pctWidth>0</w:pctWidth></w:drawing></w:r>"
+    merged = '<w:tc><w:tcPr><w:gridSpan w:val="2"/></w:tcPr><w:p><w:r><w:t>New</w:t></w:r></w:p></w:tc>'
+    assert await read(bench, "a.docx", docx("Sales 120", xml=picture + raised + merged)) == "Sales 120^1New | |"
+
+
+async def test_a_pdf_keeps_a_value_under_its_heading(bench):
+    page = "Item) Tj 144 0 Td (Out) Tj 144 0 Td (In) Tj -288 -14 Td (Refund) Tj 288 0 Td (20"
+    headings, row = (await read(bench, "a.pdf", pdf(page))).splitlines()
+    assert abs(row.index("20") - headings.index("In")) <= 1
+
+
 async def test_a_pdf_keeps_its_page_numbers(bench):
     text = await read(bench, "a.pdf", pdf("one", "", "three"), page=2)
     assert re.fullmatch(r"\[.*page 2 of 3\]\n\[This page has no text.*\n\[.*page 3 of 3\]\nthree", text)
@@ -106,6 +126,7 @@ async def test_a_small_file_that_unpacks_to_too_much_is_refused(bench, monkeypat
 
 async def test_dotfiles_homes_links_and_outside_files_are_invisible(bench):
     hidden = [".env", ".git/config", "state/credentials.json", "other/launcher.lock", "other/key", "../outside.txt"]
+    hidden += ["prod.env", "team.toml"]
     paths = [bench.write(name, "secret") for name in hidden]
     bench.write("open.txt", "public")
     (bench.root / "link.txt").symlink_to(paths[0])

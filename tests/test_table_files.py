@@ -35,6 +35,10 @@ SPELLINGS = {
     "repeated header": CLEAN.replace("-20\n", "-20\nday,city,amount\n"),
     "accountant": 'day,city,amount\n1/31/24,Köln,"$1,234.50"\n2/3/24,Zürich,($20.00)\n3/4/24,Málaga,NA\n',
     "french": "day;city;amount\n31/01/2024;Köln;1\u202f234,5 €\n03/02/2024;Zürich;\u221220 €\n04/03/2024;Málaga;-\n",
+    "mixed dates": CLEAN.replace("2024-01-31", "1/31/2024").replace("2024-03-04", "4 Mar 2024"),
+    "currency codes": GERMAN.replace("1.234,50", "+1.234,50 EUR").replace("-20,00", "EUR \u201320"),
+    "a currency on the total alone": f"{CLEAN}Total for May,,$1214.50\n",
+    "swedish total": f"{GERMAN}Summa;;1.214,50\r\n",
     "month names": "day,city,amount\n31 Jan 2024,Köln,1.2345E+3\n3-Feb-24,Zürich,20-\n4 March 2024,Málaga,#N/A\n",
 }
 
@@ -54,6 +58,14 @@ async def test_a_messy_csv_gives_the_clean_answer(desk, spelling):
 def test_text_is_read_in_the_encodings_that_windows_saves(encoding):
     text = GERMAN + "Preis: 12 €, £10\r\n"
     assert decode_text(text.encode(encoding)) == text
+
+
+LOOKALIKES = ["é", "😀", "£", "\n", "BM", "~{", "~}", "+AGE-", "\x1b(B", "<meta charset=latin1>", "# coding: cp1252\n"]
+
+
+@given(st.lists(st.sampled_from(LOOKALIKES) | st.characters(codec="utf-8", exclude_categories=["C"])).map("".join))
+def test_valid_utf8_always_comes_out_right(text):
+    assert decode_text(text.encode()) == text
 
 
 def test_a_picture_is_not_text_but_a_coloured_log_is():
@@ -104,8 +116,14 @@ async def test_each_sheet_is_a_table_and_a_merged_label_fills_its_rows(desk):
         ("k;x\na;1,5\nb;2.25\nc;3,5\n", "left as text"),
         ("k,x\na,$5\nb,€6\n", "differ in form or unit"),
         ("k,x\na,50%\nb,0.5\nc,20%\n", "line 3 has '0.5'"),
+        ("k\tx\na\t1.200\nb\t950\n", "ambiguous, so it is left as text: '1.200' on line 2"),
+        ("k,x\na,$1.234\nb,$2.345\n", "ambiguous, so it is left as text: '$1.234' on line 2"),
+        ("k,x\na,5€\nb,12€50\n", "line 3 has '12€50'"),
+        ("k,x\na,5 h\nb,1 h 30\n", "line 3 has '1 h 30'"),
+        ("k,x\na,₺5\nb,₺6\n", "differ in form or unit"),
+        ('k,x\na,"Jan 1, 2024 1:02 AM PST"\n', "dates have an unknown form"),
     ],
-    ids=["1.234", "03/04", "late word", "mixed marks", "mixed currencies", "mixed percentages"],
+    ids=lambda text: text[-20:],
 )
 async def test_a_doubtful_column_cannot_be_added_up_and_says_why(desk, text, cause):
     desk.write("t.csv", text)
@@ -128,6 +146,9 @@ async def test_a_doubtful_column_cannot_be_added_up_and_says_why(desk, text, cau
         ('title\tn\n"Weird" Al\t1\n', [['"Weird" Al', "1"]]),
         ('note,n\n"a\r\nb\nc",1\n', [["a\r\nb\nc", "1"]]),
         ("film,year\nGhost,1990\nTotal Recall,1990\n", [["Ghost", "1990"], ["Total Recall", "1990"]]),
+        ("code,who,n\nA,x,1\n,y,1\n,z,2\n", [["A", "x", "1"], ["NULL", "y", "1"], ["NULL", "z", "2"]]),
+        ("a,b,c,d,n\n1,x,x,x,5\n2,x,x,x,7\n,,,Total,12\n", [["1", *"xxx", "5"], ["2", *"xxx", "7"]]),
+        ("x,p\n$ -,(4.0%)\n$(5),3%\n", [["0", "-4"], ["-5", "3"]]),
         ("r,p,n\nN,a,1\nN,Total,1\nS,a,4\nS,Total,4\n", [["N", "a", "1"], ["S", "a", "4"]]),
         ("firm,n\nShell,5\nBP,4\nTotal,7\n", [["Shell", "5"], ["BP", "4"], ["Total", "7"]]),
         ("k,n\na,1\nb,2\nSubtotal,3\nc,4\nSubtotal,4\nTotal,7\n", [["a", "1"], ["b", "2"], ["c", "4"]]),
@@ -143,6 +164,25 @@ async def test_what_was_left_out_is_said_above_the_result(desk):
     *notes, header, last = (await desk.run("select sum(amount) as s from sales")).splitlines()
     assert (header, last) == ("s", "1214.5")
     assert "Note on sales: Left out 1 row(s) of totals, first line 5." in notes
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("k,x\na,5\nb,7\nc,1\nAll regions,13\n", "last row is the sum of the others"),
+        ("k\tx\na\t1.234\nb\t950\n", "was read with the style 1,234.5"),
+        ("k,x\na,15/03/55\n", "years of two digits"),
+        ("k,x\na,2024-01-16 23:22:01 -0500\n", "another day than in the file.\nx\n2024-01-17 04:22:01+00:00"),
+    ],
+)
+async def test_an_assumption_that_could_change_the_answer_is_stated(desk, text, note):
+    desk.write("t.csv", text)
+    assert note in await desk.run("select x from t")
+
+
+async def test_a_date_that_is_merged_down_fills_its_rows(desk):
+    desk.workbook("t.xlsx", merge="A2:A3", Days=[["day", "n"], [datetime.date(2024, 1, 2), 1], [None, 2]])
+    assert await desk.rows("from t") == [["2024-01-02", "1"], ["2024-01-02", "2"]]
 
 
 def test_repeated_names_take_the_group_above_them():

@@ -16,8 +16,12 @@ TOML_SLIPS = {
 }
 
 
+class Unreadable(ValueError):
+    """Gives the cause, in words that can follow "Cannot read NAME: "."""
+
+
 def decode_text(data: bytes) -> str:
-    """Raises a ValueError for what is not text. chardet, as charset-normalizer misreads £ and € in short files."""
+    """By chardet, since charset-normalizer and chardetng misread £ and € far more often."""
     import chardet
 
     found = chardet.detect(
@@ -26,7 +30,7 @@ def decode_text(data: bytes) -> str:
     try:
         return data.decode(found["encoding"] or "utf-8")  # it names none for a log with colour codes
     except UnicodeDecodeError:
-        raise ValueError("it is not a text file") from None
+        raise Unreadable("it is not a text file") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

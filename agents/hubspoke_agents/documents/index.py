@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hubspoke_agents.documents.pages import Unreadable, pieces, read_pages, stamp
+from hubspoke_agents.documents.pages import pieces, read_pages, stamp
+from hubspoke_agents.text import Unreadable
 
 PASSAGE_CHARS = 1200
 MAX_TERMS = 64

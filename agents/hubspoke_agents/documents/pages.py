@@ -6,10 +6,11 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from hubspoke_agents.schema import to_text
-from hubspoke_agents.text import decode_text
+from hubspoke_agents.text import Unreadable, decode_text
 
 PAGE_CHARS = 20_000
 MAX_BYTES = 64 * 1024 * 1024
@@ -17,11 +18,8 @@ MAX_PDF_PAGES = 5000
 HTML = {".html", ".htm", ".xhtml"}
 TABLES = {".xlsx", ".xls", ".ods", ".parquet", ".sqlite", ".sqlite3", ".db"}
 HTML_BLOCKS = "p div br hr li dt dd tr pre title h1 h2 h3 h4 h5 h6 section article header footer nav blockquote table"
+HTML_MARKS = {"sup": ("^", ""), "s": ("~~", "~~"), "del": ("~~", "~~")}  # or their digits would join a number
 WORD_PARTS = re.compile(r"word/(document|footnotes|endnotes|header|footer)\d*\.xml")
-
-
-class Unreadable(Exception):
-    """Gives the cause, in words that can follow "Cannot read NAME: "."""
 
 
 def stamp(path: Path) -> str:
@@ -80,11 +78,30 @@ def html_text(html: str) -> str:
     for node in root.iter():
         if not node.xpath("boolean(ancestor-or-self::pre)"):
             node.text, node.tail = (re.sub(r"\s+", " ", text or "") for text in (node.text, node.tail))
-    for block in root.iter(*HTML_BLOCKS.split()):
-        block.text, block.tail = f"\n{block.text or ''}", f"\n{block.tail or ''}"
-    for cell in root.iter("td", "th"):
-        cell.tail = " | "
-    return _without_blank_lines("".join(root.itertext()))
+    for node in root.iter(*HTML_BLOCKS.split(), *HTML_MARKS):
+        in_cell = node.tag != "tr" and node.xpath("boolean(ancestor::td | ancestor::th)")
+        before, after = HTML_MARKS.get(node.tag, (" ", " ") if in_cell else ("\n", "\n"))
+        node.text, node.tail = before + (node.text or ""), after + (node.tail or "")
+    for table in root.iter("table"):
+        _mark_columns(table.xpath("tr | */tr"))
+    return _without_blank_lines("".join(root.itertext())).strip()
+
+
+def _mark_columns(rows: list[Any]) -> None:
+    """One bar for each column, also where a merged cell covers it, so that no value slips under another heading."""
+    covered: dict[int, int] = {}  # for each column, the first row that is free again
+    for number, row in enumerate(rows):
+        column = 0
+        for cell in row.iterchildren("td", "th"):
+            while covered.get(column, 0) > number:
+                cell.text, column = f" | {cell.text or ''}", column + 1
+            width = _span(cell.get("colspan"))
+            covered |= dict.fromkeys(range(column, column + width), number + _span(cell.get("rowspan")))
+            cell.tail, column = " | " * width, column + width
+
+
+def _span(count: str | None) -> int:
+    return int(count) if count and re.fullmatch("[1-9][0-9]{0,2}", count) else 1
 
 
 def _pdf_pages(data: bytes) -> list[str]:
@@ -103,12 +120,12 @@ def _pdf_pages(data: bytes) -> list[str]:
 
 
 def _pdf_text(page: Any) -> str:
-    """The layout keeps a table's rows together, but can leave text out, such as what is rotated."""
+    """The layout keeps a table's values under their headings, but can leave text out, such as what is rotated."""
     if not (plain := page.extract_text()).strip():
         return ""
     laid_out = page.extract_text(extraction_mode="layout")
     complete = len("".join(laid_out.split())) >= len("".join(plain.split()))
-    return to_text(_without_blank_lines(re.sub(" {4,}", "   ", laid_out) if complete else plain))
+    return to_text(_without_blank_lines(dedent(laid_out) if complete else plain))
 
 
 def _word_text(data: bytes) -> str:
@@ -126,16 +143,21 @@ def _word_part(xml: bytes) -> str:
     from lxml import etree
 
     root = etree.fromstring(xml, etree.XMLParser(resolve_entities=False, remove_blank_text=True))
-    etree.strip_elements(root, "{*}del", "{*}moveFrom", "{*}Fallback", "{*}pPr", "{*}instrText", "{*}posOffset")
+    etree.strip_elements(root, "{*}del", "{*}moveFrom", "{*}Fallback", "{*}pPr")
+    for node in root.iter("{*}*"):
+        node.text = node.text if node.tag.endswith("}t") else None  # the rest is field codes and picture positions
+    for raised in root.iter("{*}vertAlign"):
+        raised.text = "^" * ("superscript" in raised.values())
     for tag, text in {"p": "\n", "br": "\n", "tab": "\t", "noBreakHyphen": "-", "tr": "\n"}.items():
         for node in root.iter(f"{{*}}{tag}"):
             node.tail = text
     for cell in root.iter("{*}tc"):
         for paragraph in cell.iterchildren("{*}p"):
             paragraph.tail = " "
-        cell.tail = "| "
+        span = cell.find("{*}tcPr/{*}gridSpan")
+        cell.tail = "| " * (1 if span is None else _span("".join(span.values())))
     return _without_blank_lines("".join(root.itertext()))
 
 
 def _without_blank_lines(text: str) -> str:
-    return "\n".join(line.rstrip() for line in text.splitlines() if line.strip()).strip()
+    return "\n".join(line.rstrip() for line in text.splitlines() if line.strip())

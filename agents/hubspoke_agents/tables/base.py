@@ -10,16 +10,13 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from hubspoke_agents.schema import Refusal
+from hubspoke_agents.text import Unreadable as Unreadable
 
 T = TypeVar("T")
 
 MAX_ROWS = 200
 SAMPLE_ROWS = 3
 QUERY_SECONDS = 60.0
-
-
-class Unreadable(ValueError):
-    """Why a file or database gives no table. It follows the source's name and a colon."""
 
 
 class QueryFailed(Exception):

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from hubspoke_agents.schema import Refusal
 from hubspoke_agents.tables import duck
-from hubspoke_agents.tables.base import Note, QueryFailed, Shape, Stop, Unreadable
+from hubspoke_agents.tables.base import Note, QueryFailed, Shape, Stop
 from hubspoke_agents.tables.cache import Cache, version_of
 from hubspoke_agents.tables.load import FORMATS, format_of, sheets_of
 from hubspoke_agents.tables.render import result_text
 from hubspoke_agents.tables.servers import Server
 from hubspoke_agents.tables.sqlite import Sqlite
 from hubspoke_agents.tables.statement import check_query, folded, quoted, table_names, words
+from hubspoke_agents.text import Unreadable
 
 DETAIL_CHARS = 12_000  # tables past this are listed by name alone
 PART_CHARS = 8000  # the most for any other part of an answer

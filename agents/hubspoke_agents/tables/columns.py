@@ -20,9 +20,14 @@ if TYPE_CHECKING:
 MISSING_TEXT = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "\\N")
 ERRORS = ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!")
 MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "..", "?", "none", "n.a.", *ERRORS, *map(str.lower, MISSING_TEXT)}
-CURRENCY = re.compile(r"(?:R|US|A|C)?\$|[€£¥₹₽₩]")
-UNIT = re.compile(r"(?<=\d)(\s?%|\s[A-Za-zµ°ł]{1,4}\.?)$")
-AMOUNT = re.compile(rf"[-( ]*({CURRENCY.pattern})[-\d.,) ]+|[-\d., ]*\d(\s?({CURRENCY.pattern})|\s?%|\s\w{{1,3}})")
+CURRENCY = re.compile(r"(?:R|US|A|C)?\$|[€£¥₹₽₩]|\b(?:EUR|USD|GBP|CHF|CAD|AUD|INR|JPY)\b")
+UNIT = re.compile(r"(?<=\d)(\s?%|\s[A-Za-zµ°ł]{1,4}\.?)(?=\)?$)")
+AMOUNT = re.compile(
+    rf"[-( ]*({CURRENCY.pattern}|[^ -~])[-\d.,) ]+|[-\d., ]*\d(\s?({CURRENCY.pattern})|\s?%|\s\w{{1,3}})"
+)
+DATE = re.compile(r"(\d\d?[-/]\d\d?[-/]\d\d|\d{4}-\d\d-\d\d[T ]\d|[A-Z][a-z]{2,8} \d\d?, \d{4}).*")
+SHORT_YEAR = re.compile(r"\d\d?[-/.]\w+[-/.]\d\d( .*)?")
+MINUS = "[-\u2212\u2013]"
 SAMPLE = 200
 
 
@@ -44,11 +49,12 @@ def _spelled(groups: str, mark: str, convention: str) -> list[Reading]:
     lakhs = r"|[1-9]\d?(?:,\d\d){1,4},\d{3}" if groups == "," else ""
     whole = rf"(?:0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:{gap}\d{{3}}){{1,4}}{lakhs})"
     fraction = rf"(?:{whole}(?:[{mark}]\d+)?|[{mark}]\d+|\d(?:[{mark}]\d+[eE][-+]?|[eE][-+])\d\d?)"
-    digits = f"replace(regexp_replace(v, '^[-\u2212]|-$|[^-0-9eE{mark}]', '', 'g'), ',', '.')"
-    sign = "(case when regexp_matches(v, '^[-\u2212(]|-$') then -1 else 1 end)"
+    digits = f"replace(regexp_replace(v, '^{MINUS}|-$|[^-0-9eE{mark}]', '', 'g'), ',', '.')"
+    sign = f"(case when regexp_matches(v, '^{MINUS}|^[(]|-$') then -1 else 1 end)"
+    plus = r"\+\d{1,6}"  # a longer one is a telephone number
     return [
-        Reading(f"[-\u2212]?{n}|[(]{n}[)]|{n}-{plus}", f"{sign} * try_cast({digits} as {kind})", convention)
-        for n, plus, kind in ((whole, r"|\+\d{1,6}", "bigint"), (fraction, rf"|\+\d{{1,6}}(?:[{mark}]\d+)?", "double"))
+        Reading(f"{MINUS}?{n}|[(]{n}[)]|{n}-|{signed}", f"{sign} * try_cast({digits} as {kind})", convention)
+        for n, signed, kind in ((whole, plus, "bigint"), (fraction, rf"{plus}|\+{whole}[{mark}]\d+", "double"))
     ]
 
 
@@ -63,6 +69,11 @@ def _dated(pattern: str, forms: list[str], convention: str = "") -> list[Reading
     ]
 
 
+def _any_of(readings: list[Reading], convention: str) -> Reading:
+    pattern = "|".join(f"(?:{reading.pattern})" for reading in readings)
+    return Reading(pattern, f"coalesce({', '.join(reading.sql for reading in readings)})", convention)
+
+
 POINT, COMMA, DAY, MONTH = "the style 1,234.5", "the style 1.234,5", "the day first", "the month first"
 _ISO, _CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _SLASHED = r"\d\d?/\d\d?/(?:\d\d|\d{4})|\d\d?-\d\d?-\d{4}"
@@ -75,17 +86,30 @@ NUMBERS = [
     *_spelled(",", ".", POINT),
     *_spelled(".", ",", COMMA),
 ]
-READINGS = [
-    *NUMBERS,
-    Reading("(?i:true|false)", "try_cast(v as boolean)"),
-    Reading(_ISO, "try_cast(v as date)"),
-    Reading(f"{_ISO}(?:{_CLOCK})?", "try_cast(v as timestamp)"),
-    Reading(rf"{_ISO}{_CLOCK}(?:Z|[-+]\d\d(?::?\d\d)?)", "try_cast(v as timestamptz)"),
+_DATES = [
     *_dated(r"\d{4}[-/]\d\d?[-/]\d\d?", ["%Y/%m/%d", "%Y-%m-%d"]),
     *_dated(r"(?:\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d)", ["%d.%m.%y", "%d.%m.%Y"]),
     *_dated(f"(?:{_SLASHED})", ["%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"], DAY),
     *_dated(f"(?:{_SLASHED})", ["%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y"], MONTH),
     *_dated(r"(?:\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})", _NAMED),
+]
+MIXED_DATES = [
+    _any_of([reading for reading in dates if reading.convention in ("", order)], order)
+    for dates in (_DATES[::2], _DATES[1::2])  # without a time of day, and with one
+    for order in (DAY, MONTH)
+]
+ZONED = Reading(
+    rf"{_ISO}{_CLOCK} ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)",
+    "try_cast(regexp_replace(v, ' ([-+Z])', '\\1') as timestamptz)",
+)
+READINGS = [
+    *NUMBERS,
+    Reading("(?i:true|false)", "try_cast(v as boolean)"),
+    Reading(_ISO, "try_cast(v as date)"),
+    Reading(f"{_ISO}(?:{_CLOCK})?", "try_cast(v as timestamp)"),
+    ZONED,
+    *_DATES,
+    *MIXED_DATES,
 ]
 ADVICE = {
     POINT: "replace(x, ',', '')::double",
@@ -117,12 +141,13 @@ class Column:
             return
         likely = [reading for reading in self.readings if reading.convention in shown]
         # Where the decimal mark is a comma, programs separate by semicolons.
-        if not likely and (separator == "," or (separator != ";" and self.readings[0] == PLAIN)):
+        usual = separator == "," or (separator != ";" and self.readings[0] == PLAIN)
+        if not likely and usual and not self._points_may_group():
             likely = [reading for reading in self.readings if reading.convention == POINT]
         if len(likely) != 1:
             ways = " or ".join(f"{r.convention} ({ADVICE[r.convention]})" for r in self.readings)
             self._note(f"is ambiguous, so it is left as text: {example} may have {ways}. Say which you assume.")
-        elif likely != [PLAIN]:
+        elif likely != [PLAIN] or not (separator == "," or POINT in shown):
             self._note(f"was read with {likely[0].convention}, to suit the rest of the file: {example}.")
         self.readings, self._misfit = likely if len(likely) == 1 else [], None
 
@@ -157,22 +182,35 @@ class Column:
 
     def _find_unit(self) -> str:
         units = {found[0] for cell in self._sample if (found := CURRENCY.search(cell) or UNIT.search(cell))}
+        if not units and self._sample and re.fullmatch(r"[-\d.,() ]+", self._sample[0]):  # perhaps only totals have one
+            sign = f"regexp_extract({self.source}, '[$€£¥]')"
+            units = {unit for (unit,) in self._all(f"select distinct {sign} from cells where {sign} != ''")}
         return units.pop() if len(units) == 1 else ""
+
+    def _points_may_group(self) -> bool:
+        """Money seldom has three decimals, and what writes 950 for a whole number does not write 1.200 for 1.2."""
+        padded = any(re.search(r"\.\d\d0(?!\d)", cell) for cell in self._sample)
+        whole = any("." not in cell for cell in self._sample)
+        return self.readings[0] == PLAIN and bool(CURRENCY.fullmatch(self._unit) or (padded and whole))
 
     def _without_unit(self) -> str:
         """A currency may be missing from some values. Any other unit may not: 0.5 is not the same as 0.5%."""
         if not self._unit:
             return self.source
-        bare = f"regexp_replace({self.source}, {literal(self._unit_pattern())}, '')"
+        bare = f"regexp_replace({self.source}, {literal(self._unit_pattern())}, '\\1\\2')"
         if CURRENCY.fullmatch(self._unit):
-            return bare
-        return f"case when ends_with({self.source}, {literal(self._unit)}) then {bare} else '' end"
+            return f"regexp_replace({bare}, '^-$', '0')"  # how accountants write zero
+        return f"case when contains({self.source}, {literal(self._unit)}) then {bare} else '' end"
 
     def _unit_pattern(self) -> str:
-        return "[ \u00a0]*" + re.sub(r"[$.]", r"[\g<0>]", self._unit) + "[ \u00a0]*"
+        """Before the number or after it, and never inside: 12€50 is not 1250."""
+        unit = "[ \u00a0]*" + re.sub(r"[$.]", r"[\g<0>]", self._unit) + "[ \u00a0]*"
+        return rf"^(\D?){unit}|{unit}(\D?)$"
 
     def _fitting(self) -> list[Reading]:
-        sample = [re.sub(self._unit_pattern(), "", cell) for cell in self._sample] if self._unit else self._sample
+        sample = (
+            [cell for (cell,) in self._all(f"select v {self._values} limit {SAMPLE}")] if self._unit else self._sample
+        )
         matches = {r: sum(bool(re.fullmatch(r.pattern, cell, re.ASCII)) for cell in sample) for r in READINGS}
         fitting: dict[str, Reading] = {}
         misfits = []
@@ -189,9 +227,10 @@ class Column:
         """The value that stopped the reading that got furthest. Codes such as 01234 need no explaining."""
         if misfits:
             return None if re.fullmatch(r"[0-9]+", max(misfits)[1]) else max(misfits)
-        amounts = [cell for cell in self._sample if AMOUNT.fullmatch(cell)]
-        if len(amounts) * 2 > len(self._sample):
-            self._note(f"is left as text, so it sorts as text: its amounts differ in form or unit ({amounts[0]!r}).")
+        for pattern, cause in ((AMOUNT, "amounts differ in form or unit"), (DATE, "dates have an unknown form")):
+            alike = [cell for cell in self._sample if pattern.fullmatch(cell)]
+            if len(alike) * 2 > len(self._sample):
+                self._note(f"is left as text, so it sorts as text: its {cause} ({alike[0][:60]!r}).")
         return None
 
     def _disagreement(self, first: Reading, second: Reading) -> str:
@@ -206,6 +245,12 @@ class Column:
     def _review_values(self) -> None:
         if self._unit:
             self._note(f"holds the numbers without their {self._unit.strip()!r}.")
+        if self.readings[0] in MIXED_DATES:
+            self._note("has dates in several spellings. If a spreadsheet converted only some, check their order.")
+        if self.readings[0] == ZONED and not all(cell.endswith(("Z", "UTC")) for cell in self._sample):
+            self._note("was converted to UTC, so a time may fall on another day than in the file.")
+        if any(map(SHORT_YEAR.fullmatch, self._sample)):
+            self._note("has years of two digits, taken to come last and to lie from 1969 to 2068.")
         [(count, line)] = self._all(f"select count(*), min(line) from cells where lower({self.source}) in {ERRORS}")
         if count:
             self._note(f"has {count:,} spreadsheet error(s), read as NULL; the first is on line {line}.")

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from hubspoke_agents.tables.base import Note, Unreadable
+from hubspoke_agents.tables.base import Note
 from hubspoke_agents.tables.columns import MISSING
 from hubspoke_agents.tables.rows import Row
 from hubspoke_agents.tables.totals import TOTAL
+from hubspoke_agents.text import Unreadable
 
 HEAD_ROWS = 100
 EDGE_ROWS = 20  # how far a header may be from the top, and how long a footer may be

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubspoke_agents.tables import duck, rows
-from hubspoke_agents.tables.base import SAMPLE_ROWS, Note, Shape, Stop, Unreadable
+from hubspoke_agents.tables.base import SAMPLE_ROWS, Note, Shape, Stop
 from hubspoke_agents.tables.columns import read_columns
 from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.tables.render import sample_lines
 from hubspoke_agents.tables.sqlite import Sqlite
 from hubspoke_agents.tables.statement import literal, quoted
-from hubspoke_agents.tables.totals import drop_totals
-from hubspoke_agents.text import decode_text
+from hubspoke_agents.tables.totals import doubt_last_row, drop_totals
+from hubspoke_agents.text import Unreadable, decode_text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -107,6 +107,7 @@ def _convert(database: "DuckDBPyConnection", layout: Layout, separator: str, by_
     kept = [column for column, named in zip(columns, layout.header, strict=True) if named or not column.is_empty]
     values = ", ".join(f"{column.sql} as {quoted(column.name)}" for column in kept or columns)
     database.execute(f"create table target.t as select {values} from cells")
+    notes += doubt_last_row(database, kept) if by_hand else []
     return notes + [note for column in kept for note in column.review()]
 
 

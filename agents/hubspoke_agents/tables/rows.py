@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from hubspoke_agents.tables.base import Unreadable
+from hubspoke_agents.text import Unreadable
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -119,11 +119,11 @@ def sheet_rows(path: Path, name: str) -> Iterator[Row]:
     tops: dict[int, list[tuple[int, int]]] = {}
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
         tops.setdefault(top, []).append((left, bottom))
-    spanning: dict[int, tuple[int, str]] = {}  # a label that is merged down belongs to each of its rows
+    spanning: dict[int, tuple[int, Any]] = {}  # a label or date that is merged down belongs to each of its rows
     for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
         row = [""] * (sheet.total_width + 1 - len(row)) + row
         for left, bottom in tops.get(index, []):
-            if left < len(row) and isinstance(label := row[left], str):
+            if left < len(row) and not isinstance(label := row[left], int | float):  # an amount must count once
                 spanning[left] = bottom, label
         for left, (bottom, label) in spanning.items():
             row[left] = label if index <= bottom else row[left]

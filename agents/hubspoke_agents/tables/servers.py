@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from hubspoke_agents.extras import require
 from hubspoke_agents.schema import Refusal
 from hubspoke_agents.tables import base
-from hubspoke_agents.tables.base import MAX_ROWS, SAMPLE_ROWS, QueryFailed, Result, Shape, Stop, Unreadable
+from hubspoke_agents.tables.base import MAX_ROWS, SAMPLE_ROWS, QueryFailed, Result, Shape, Stop
 from hubspoke_agents.tables.render import sample_lines
+from hubspoke_agents.text import Unreadable
 from hubspoke_bus.errors import ConfigError
 
 if TYPE_CHECKING:

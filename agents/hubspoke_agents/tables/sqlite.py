@@ -6,10 +6,11 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from hubspoke_agents.tables.base import MAX_ROWS, SAMPLE_ROWS, QueryFailed, Result, Shape, Stop, Unreadable
+from hubspoke_agents.tables.base import MAX_ROWS, SAMPLE_ROWS, QueryFailed, Result, Shape, Stop
 from hubspoke_agents.tables.render import sample_lines
 from hubspoke_agents.tables.rows import Row, cell_text
 from hubspoke_agents.tables.statement import quoted, with_backticks
+from hubspoke_agents.text import Unreadable
 
 MAX_VALUE_BYTES = 100_000_000
 

@@ -8,9 +8,9 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from hubspoke_agents.documents.pages import Unreadable, html_text, pages_of
+from hubspoke_agents.documents.pages import html_text, pages_of
 from hubspoke_agents.schema import Refusal
-from hubspoke_agents.text import decode_text
+from hubspoke_agents.text import Unreadable, decode_text
 from hubspoke_agents.tools.base import Site, Tool
 from hubspoke_agents.tools.functions import function_tool
 from hubspoke_bus.errors import ConfigError
@@ -38,7 +38,7 @@ def fetch(site: Site) -> Tool:
             text = await asyncio.to_thread(_text, response, body)
         except TimeoutError:
             raise Refusal(f"{url} took more than {MAX_SECONDS} seconds. Try another source.") from None
-        except (aiohttp.ClientError, ValueError, Unreadable) as error:
+        except (aiohttp.ClientError, ValueError) as error:
             raise Refusal(f"Cannot fetch {url}: {error}. Check the URL, or try another source.") from None
         return f"[{response.url}]\n{text.strip() or 'The page has no text. It may need JavaScript.'}"
 
@@ -107,7 +107,9 @@ def _text(response: aiohttp.ClientResponse, body: bytes) -> str:
         return "".join(pages_of(body, ".docx"))
     if response.content_type.startswith(("image/", "audio/", "video/")):
         raise Unreadable(f"it is {response.content_type}, not text")
-    text = body.decode(response.get_encoding(), errors="replace") if response.charset else decode_text(body)
+    # Servers say ISO-8859-1 when nobody has told them, whatever the page is in.
+    declared = (response.charset or "").lower() not in ("", "iso-8859-1")
+    text = body.decode(response.get_encoding(), errors="replace") if declared else decode_text(body)
     return _main_text(text, str(response.url)) if "html" in response.content_type else text
 
 

@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from hubspoke_agents.documents.pages import PAGE_CHARS, Unreadable, read_pages, stamp
+from hubspoke_agents.documents.pages import PAGE_CHARS, read_pages, stamp
 from hubspoke_agents.schema import Refusal, to_text
+from hubspoke_agents.text import Unreadable
 from hubspoke_agents.tools.base import Context, Site, Tool
 from hubspoke_agents.tools.functions import function_tool
 from hubspoke_agents.tools.sources import data_files, folder_files

@@ -1,11 +1,14 @@
 """The files that a worker may see. Every tool goes through here, so all hide the same things."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hubspoke_agents.schema import to_text
 from hubspoke_agents.tools.base import Site
+
+PRIVATE = re.compile(r"\..*|.*\.env|team\.toml", re.DOTALL)  # a team file may hold a database's password
 
 
 def data_files(site: Site) -> dict[str, Path]:
@@ -32,7 +35,7 @@ def _visible(source: Path, home: Path) -> Iterator[tuple[Path, Path]]:
         return
     if source.is_file():
         yield Path(), source
-    yield from _walk(source, hide=lambda path: path.name.startswith(".") or path == home or _is_home(path))
+    yield from _walk(source, hide=lambda path: bool(PRIVATE.fullmatch(path.name)) or path == home or _is_home(path))
 
 
 def _walk(top: Path, hide: Callable[[Path], bool]) -> Iterator[tuple[Path, Path]]:

@@ -9,7 +9,6 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from hubspoke_agents.documents.pages import Unreadable
 from hubspoke_agents.roles import WebSearch
 from hubspoke_agents.schema import Refusal
 from hubspoke_agents.tools.base import Site, Tool
@@ -46,7 +45,7 @@ def web_search(site: Site) -> Tool | None:
         """Search the web. Gives titles, URLs and snippets."""
         try:
             answer = await _ask(service.provider, _request(service.provider, url, key, query))
-        except (aiohttp.ClientError, TimeoutError, ValueError, Unreadable) as error:
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             # Not the error's own text, which may hold the service's URL and its password.
             raise Refusal(f"The {service.provider} search failed ({type(error).__name__}). Report this.") from None
         results = [result for result in (answer.web or answer).results if result.url][:MAX_RESULTS]
