@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hubspoke.api import Event as Event
     from hubspoke.client import Client as Client
+    from hubspoke.python.api import Event as Event
     from hubspoke.results import Result as Result
     from hubspoke.session import connect as connect
     from hubspoke.team import Budget as Budget
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Each name loads when it is first used, so that the command line starts quickly.
 _HOMES = {
-    "hubspoke.api": ["Event"],
+    "hubspoke.python.api": ["Event"],
     "hubspoke.client": ["Client"],
     "hubspoke.results": ["Result"],
     "hubspoke.session": ["connect"],

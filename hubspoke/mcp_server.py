@@ -13,12 +13,11 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent
 from pydantic import Field
 
-from hubspoke.cli.output import one_line
-from hubspoke.cli.views import describe
 from hubspoke.client import Client
 from hubspoke.errand import Happening, approval_in, errand
 from hubspoke.results import Result
 from hubspoke.team import Team
+from hubspoke.wording import describe, one_line, sources
 from hubspoke_bus.errors import ConfigError, HubspokeError
 from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import Record
@@ -92,7 +91,7 @@ def _news(happening: Happening) -> str:
 def _answer(result: Result) -> CallToolResult:
     """Some hosts show a model only the text, so that says everything too."""
     notes = [f"Task {result.task} is {result.status}. {result.reason or ''}".strip()]
-    notes += [f"Source: {one}" + " (unverified)" * (one in result.unverified) for one in result.citations]
+    notes += [f"Source: {one}" for one in sources(result)]
     notes += [f"Saved: {file.path}" for file in result.files]
     facts = {name: value for name, value in msgspec.to_builtins(result).items() if name != "reports"}
     return CallToolResult(

@@ -54,7 +54,7 @@ class Result(Struct):
         return self.answer
 
     def _repr_html_(self) -> str:
-        from hubspoke.notebook import as_html
+        from hubspoke.python.notebook import as_html
 
         return as_html(self, {})
 

@@ -38,8 +38,13 @@ def new_assignment(text: str, context: Mapping[str, Any], labels: Mapping[str, s
         ) from None
 
 
-def check_files(files: Sequence[Attachment]) -> None:
-    """Before anything is started or stored."""
+def check_task(text: str, files: Sequence[Attachment], context: Mapping[str, Any], labels: Mapping[str, str]) -> None:
+    """Before anything is started."""
+    new_assignment(text, context, labels, watch=False)
+    _check_files(files)
+
+
+def _check_files(files: Sequence[Attachment]) -> None:
     if len(files) > MAX_FILES:
         raise ConfigError(f"A task takes at most {MAX_FILES} files. Put them in a worker's `data` instead.")
     for file in files:
@@ -50,7 +55,7 @@ def check_files(files: Sequence[Attachment]) -> None:
 
 
 async def attach(store: Store, address: Address, files: Sequence[Attachment]) -> list[Input]:
-    check_files(files)
+    _check_files(files)
     inputs: dict[str, Input] = {}
     for file in files:
         try:

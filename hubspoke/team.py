@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from hubspoke.api import Runnable
+from hubspoke.python.api import Runnable
 from hubspoke_agents.models.base import Model
 from hubspoke_agents.roles import Count, Seconds, Supervisor, Worker
 from hubspoke_bus.accounts import Topology

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hubspoke.batch import Batch
-from hubspoke.batch_output import Output, as_text
+from hubspoke.bulk.batch import Batch
+from hubspoke.bulk.batch_output import Output, as_text
+from hubspoke.bulk.taskfile import read_task_file
 from hubspoke.results import result_of
-from hubspoke.taskfile import read_task_file
 from hubspoke.team import Team
 from hubspoke_agents.roles import Worker
 from hubspoke_bus.errors import ConfigError

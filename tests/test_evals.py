@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hubspoke
-from hubspoke.evals import Case, mentions, problems, read_cases
+from hubspoke.bulk.evals import Case, mentions, problems, read_cases
+from hubspoke.bulk.taskfile import read_task_file
 from hubspoke.results import result_of
-from hubspoke.taskfile import read_task_file
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Report
 from mock_model import Http, call, echo

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hubspoke.export import script_of
+from hubspoke.audit.export import script_of
 from hubspoke.tree import Tree
 from hubspoke_agents.models.base import Model, Prompt
 from hubspoke_agents.models.scripted import ScriptedModel

@@ -16,8 +16,8 @@ from jupyter_client.manager import start_new_kernel
 import hubspoke
 from hubspoke import Budget, ConfigError, Context, Model, Supervisor, Team, Worker
 from hubspoke.home import Home
+from hubspoke.python.tidy import tidy_team
 from hubspoke.session import fingerprint
-from hubspoke.tidy import tidy_team
 from mock_model import Gate, call, echo
 from pages import blocks
 from stage import PATIENCE, eventually, wait_for

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from hubspoke.traces import chosen_exporters
+from hubspoke.audit.traces import chosen_exporters
 from hubspoke_bus.errors import ConfigError
 from mock_model import call, echo
 from stage import eventually
@@ -118,7 +118,7 @@ def test_the_standard_variables_decide(monkeypatch, settings, chosen):
 def test_nothing_is_loaded_or_connected_when_traces_are_off():
     code = """
 import asyncio, sys
-from hubspoke.traces import exporting_traces
+from hubspoke.audit.traces import exporting_traces
 async def main():
     async with exporting_traces(None):
         assert not [name for name in sys.modules if name.startswith("opentelemetry")]

@@ -6,13 +6,25 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
-from hubspoke.cli import audit, batching, control, exporting, processes, pruning, running, serving, starting
-from hubspoke.cli.output import warn
+from hubspoke.cli import (
+    audit,
+    batching,
+    control,
+    exporting,
+    processes,
+    pruning,
+    running,
+    scoring,
+    serving,
+    starting,
+    trials,
+)
+from hubspoke.wording import warn
 from hubspoke_bus.errors import ConfigError, HubspokeError
 
 GROUPS = {
     "Start": starting.COMMANDS,
-    "Tasks": running.COMMANDS + batching.COMMANDS,
+    "Tasks": running.COMMANDS + trials.COMMANDS + batching.COMMANDS + scoring.COMMANDS,
     "Control": control.COMMANDS,
     "Audit": audit.COMMANDS + exporting.COMMANDS + pruning.COMMANDS,
     "Processes": processes.COMMANDS + serving.COMMANDS,

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hubspoke.cli.options import Commands, Json, Labels, pairs
-from hubspoke.cli.output import cost, duration, one_line, say, say_json, say_table, spending, warn
-from hubspoke.cli.views import describe, draw
+from hubspoke.cli.output import say, say_json, say_table
+from hubspoke.cli.views import draw
 from hubspoke.home import Home
 from hubspoke.results import TaskSummary
 from hubspoke.session import open_client
 from hubspoke.tree import Node
+from hubspoke.wording import cost, describe, duration, one_line, spending, warn
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.subjects import BOSS_KINDS, OWN_KINDS, TASK_ID

@@ -1,7 +1,6 @@
-"""Commands that try a role alone, and run or score many tasks."""
+"""The `batch` command: a task for each row of a file."""
 
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
@@ -20,58 +19,21 @@ from hubspoke.cli.options import (
     TeamFile,
     pairs,
 )
-from hubspoke.cli.output import say, say_json, spending, warn
-from hubspoke.cli.running import OUTPUT_FOLDER, chosen_team, present, see_through
-from hubspoke.cli.scoring import eval_
+from hubspoke.cli.output import say, say_json
+from hubspoke.cli.running import OUTPUT_FOLDER, chosen_team
 from hubspoke.cli.tally import tally
-from hubspoke.cli.trials import trial
 from hubspoke.client import Client
 from hubspoke.home import Home
 from hubspoke.results import EXIT_STATUS
 from hubspoke.session import open_client
-from hubspoke.submission import check_files, new_assignment
+from hubspoke.submission import check_task
+from hubspoke.wording import spending, warn
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Usage
 
 if TYPE_CHECKING:
-    from hubspoke.batch import Batch
-    from hubspoke.batch_output import Output
-
-
-async def ask(
-    role: str,
-    text: str,
-    /,
-    *,
-    team: TeamFile = None,
-    model: ModelName = "",
-    base_url: BaseUrl = "",
-    file: Files = None,
-    out: Path = OUTPUT_FOLDER,
-    context: ContextPairs = None,
-    json: Json = False,
-) -> int:
-    """Try one worker or lead alone, with no supervisor.
-
-    Parameters
-    ----------
-    role
-        The worker or lead.
-    text
-        Its assignment.
-    out
-        Where to save the files that it made.
-    """
-    from hubspoke.alone import own_result
-    from hubspoke.teamfile import find_team
-
-    files, trusted = file or [], pairs(context)
-    check_files(files)
-    new_assignment(text, trusted, {}, watch=False)  # refused before anything starts
-    async with trial(find_team(team, model, base_url), role, text, files) as client:
-        task = await client.submit(text, files=files, context=trusted, watch=sys.stderr.isatty())
-        relayed = await see_through(client, task)
-        return await present(client, own_result(await client.tree(task), relayed), out, json)
+    from hubspoke.bulk.batch import Batch
+    from hubspoke.bulk.batch_output import Output
 
 
 async def batch(
@@ -103,15 +65,14 @@ async def batch(
     retry
         Run the failed and cancelled rows again.
     """
-    from hubspoke.batch import RETRIED, Batch
-    from hubspoke.batch_output import Output, default_path
-    from hubspoke.taskfile import read_task_file
+    from hubspoke.bulk.batch import RETRIED, Batch
+    from hubspoke.bulk.batch_output import Output, default_path
+    from hubspoke.bulk.taskfile import read_task_file
     from hubspoke.teamfile import find_team
 
     source, job, spent = read_task_file(tasks), Batch(file or [], pairs(context), pairs(label), retry), Usage()
     texts, out = source.tasks(task), out or default_path(tasks)
-    check_files(job.files)
-    new_assignment(texts[0], job.context, job.labels, watch=False)
+    check_task(texts[0], job.files, job.context, job.labels)
     for note in source.notes:
         warn(f"note: {note}")
     serving = chosen_team(team, model, base_url)
@@ -130,7 +91,7 @@ async def batch(
 
 
 def _claim(out: Path) -> IO[bytes]:
-    from hubspoke.batch import digest
+    from hubspoke.bulk.batch import digest
 
     (home := Home()).create()
     try:
@@ -142,7 +103,7 @@ def _claim(out: Path) -> IO[bytes]:
 async def _work_off(
     client: Client, job: "Batch", todo: dict[str, str], done: int, output: "Output", at_once: int
 ) -> Usage:
-    from hubspoke.batch import for_each
+    from hubspoke.bulk.batch import for_each
 
     spent = Usage()
 
@@ -181,4 +142,4 @@ def _sum_up(output: "Output", spent: Usage, json: bool) -> int:
     return 1 if failed else EXIT_STATUS["partial"] if counts["partial"] else 0
 
 
-COMMANDS: Commands = [ask, batch, eval_]
+COMMANDS: Commands = [batch]

@@ -5,10 +5,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from hubspoke.cli.options import Commands, Json
-from hubspoke.cli.output import say, say_json, warn
+from hubspoke.cli.output import say, say_json
 from hubspoke.home import Home
 from hubspoke.session import open_client
-from hubspoke_bus.messages import Approval, encode
+from hubspoke.wording import describe_approval, warn
 
 Note = Annotated[str, Parameter(help="Stored with the decision. The model reads a denial's.", show_default=False)]
 By = Annotated[str, Parameter(help="Who decides. By default your login name.", show_default=False)]
@@ -44,14 +44,6 @@ async def deny(id: str, /, *, note: Note = "", by: By = "") -> None:
     async with open_client(Home()) as client:
         await client.deny(id, note, by)
     warn(f"denied {id}")
-
-
-def describe_approval(request: Approval) -> str:
-    lines = [
-        f"{request.id}: {request.role} asks to call {request.tool}",
-        f"  arguments: {encode(request.arguments).decode()}",
-    ]
-    return "\n".join(lines + [f"  context:   {encode(request.context).decode()}"] * bool(request.context))
 
 
 COMMANDS: Commands = [cancel, approvals, approve, deny]

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hubspoke.cli.options import Commands
-from hubspoke.cli.output import CONTROL, say_json, warn
+from hubspoke.cli.output import say_json
 from hubspoke.home import Home
 from hubspoke.session import open_client
+from hubspoke.wording import counted, escape_controls, warn
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import encode
 
@@ -32,7 +33,7 @@ async def export(
     script
         Print the task's model replies as a script that replays them.
     """
-    from hubspoke.export import audit_lines, script_of, tasks_between
+    from hubspoke.audit.export import audit_lines, script_of, tasks_between
 
     if id and (since or until):
         raise ConfigError("Name a task, or give --since and --until, but not both.")
@@ -44,13 +45,13 @@ async def export(
     async with open_client(Home()) as client:
         tree = await client.tree(id) if id else None
         if tree and script:
-            print(CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", script_of(tree)), end="")
+            print(escape_controls(script_of(tree)), end="")
             return
         tasks = [id] if id else await tasks_between(client, start, end)
         for task in tasks:
             lines = audit_lines(client, task)
             await (_save(lines, out, task) if out else _print(lines))
-    warn(f"exported {len(tasks):,} task{'s' * (len(tasks) != 1)}" + (f" to {out}" if out else ""))
+    warn(f"exported {counted(len(tasks), 'task')}" + (f" to {out}" if out else ""))
 
 
 async def _print(lines: AsyncIterator[dict[str, Any]]) -> None:

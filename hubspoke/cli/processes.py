@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from hubspoke.cli.options import BaseUrl, Commands, Json, ModelName, TeamFile
-from hubspoke.cli.output import say, say_json, say_table, warn
+from hubspoke.cli.output import say, say_json, say_table
 from hubspoke.home import READ_KEYS, READ_TEAM, Home, Launch, Mode, remote_credentials
 from hubspoke.session import ask_to_change, fingerprint, open_client, take_home
+from hubspoke.wording import warn
 from hubspoke_bus.accounts import ADMIN, AUDITOR, PEOPLE
 from hubspoke_bus.errors import ConfigError, HubspokeError
 
@@ -30,10 +31,6 @@ def up(
     *, team: TeamFile = None, model: ModelName = "", base_url: BaseUrl = "", http: Http = "", node: NodeName = ""
 ) -> None:
     """Run the broker and every role, in the foreground."""
-    from hubspoke.launch.forks import start_fork_server
-
-    start_fork_server()
-
     from hubspoke.launch.configuration import Placement
     from hubspoke.teamfile import find_team
 

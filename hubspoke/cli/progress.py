@@ -5,11 +5,10 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator
 
-from hubspoke.cli.control import describe_approval
-from hubspoke.cli.output import harmless, one_line, warn
-from hubspoke.cli.views import describe, draw, is_telling
+from hubspoke.cli.views import draw, is_telling
 from hubspoke.client import Client
 from hubspoke.tree import Tree
+from hubspoke.wording import describe, describe_approval, harmless, how_to_decide, one_line, warn
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import HubspokeError
 from hubspoke_bus.messages import Approval, Reply
@@ -36,7 +35,7 @@ async def _print_lines(client: Client, task: str) -> None:
         message, (role, _, path) = event.message, event.address
         if isinstance(message, Approval):
             if role == ROOT:
-                _say_how_to_decide(message)
+                warn(how_to_decide(message, client.home))
         elif is_telling(message, of_a_boss=not path):
             warn(f"{'  ' * event.address.depth}{role} {event.kind}: {one_line(describe(message), 160)}")
 
@@ -87,7 +86,7 @@ class LiveView:
 
     async def _ask(self, request: Approval) -> None:
         if not sys.stdin.isatty():
-            _say_how_to_decide(request)
+            warn(how_to_decide(request, self._client.home))
             return
         self._live.console.print(draw(self._tree.root), "")
         warn(describe_approval(request))
@@ -120,10 +119,6 @@ async def _typed_line() -> AsyncIterator["asyncio.Future[str]"]:
         yield typed
     finally:
         loop.remove_reader(sys.stdin)
-
-
-def _say_how_to_decide(request: Approval) -> None:
-    warn(f"{describe_approval(request)}\nDecide with: hubspoke approve {request.id}   or: hubspoke deny {request.id}")
 
 
 async def _name_absent_supervisor(client: Client) -> None:

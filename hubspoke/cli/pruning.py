@@ -4,10 +4,11 @@ import re
 from datetime import timedelta
 
 from hubspoke.cli.options import Commands, Json, Labels, pairs
-from hubspoke.cli.output import say, say_json, warn
+from hubspoke.cli.output import say, say_json
 from hubspoke.home import Home
 from hubspoke.prune import choose, erase
 from hubspoke.session import open_client
+from hubspoke.wording import counted, warn
 from hubspoke_bus.accounts import ADMIN
 from hubspoke_bus.errors import ConfigError, Denied
 from hubspoke_bus.subjects import TASK_ID
@@ -53,7 +54,7 @@ async def prune(
         say_json(list(tasks))
     elif tasks:
         say("\n".join(tasks))
-    warn(f"{'would prune' if dry_run else 'pruned'} {len(tasks):,} task{'s' * (len(tasks) != 1)}")
+    warn(f"{'would prune' if dry_run else 'pruned'} {counted(len(tasks), 'task')}")
 
 
 def _age(text: str) -> timedelta:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubspoke.cli.options import After, BaseUrl, Commands, ContextPairs, Files, Json, Labels, ModelName, TeamFile, pairs
-from hubspoke.cli.output import harmless, say, say_json, spending, warn
+from hubspoke.cli.output import say, say_json
 from hubspoke.cli.progress import show_progress
 from hubspoke.client import Client, Unfinished
 from hubspoke.home import Home, remote_credentials
 from hubspoke.results import EXIT_STATUS, Result
 from hubspoke.session import open_client
-from hubspoke.submission import check_files
+from hubspoke.submission import check_task
+from hubspoke.wording import harmless, sources, spending, warn
 from hubspoke_bus.errors import HubspokeError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ async def run(
         Where to save the files that workers made.
     """
     trusted, labels = pairs(context), pairs(label)
-    check_files(file or [])
+    check_task(task, file or [], trusted, labels)
     async with open_client(Home(), chosen_team(team, model, base_url)) as client:
         watch = sys.stderr.isatty()
         task_id = await client.submit(task, files=file or [], context=trusted, labels=labels, after=after, watch=watch)
@@ -75,10 +76,10 @@ async def submit(
     id
         The same id and task again is harmless.
     """
+    trusted, labels = pairs(context), pairs(label)
+    check_task(task, file or [], trusted, labels)
     async with open_client(home := Home()) as client:
-        task_id = await client.submit(
-            task, id=id, files=file or [], context=pairs(context), labels=pairs(label), after=after
-        )
+        task_id = await client.submit(task, id=id, files=file or [], context=trusted, labels=labels, after=after)
         say_json({"task": task_id}) if json else say(task_id)
         _warn_if_idle(home)
 
@@ -158,9 +159,7 @@ async def present(client: Client, found: Result, out: Path | None, json: bool) -
     for file in found.files:
         warn(f"saved {file.path}" if file.path else f"made {file.name}: save it with --out FOLDER")
     if found.citations:
-        warn(
-            "sources: " + "; ".join(cited + " (unverified)" * (cited in found.unverified) for cited in found.citations)
-        )
+        warn("sources: " + "; ".join(sources(found)))
     warn(f"task {found.task} {found.status}: {spending(found.usage)}" + (f"\n{found.reason}" if found.reason else ""))
     return EXIT_STATUS[found.status]
 

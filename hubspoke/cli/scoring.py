@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from hubspoke.cli.options import BaseUrl, Concurrency, ContextPairs, Json, pairs
-from hubspoke.cli.output import cost, duration, one_line, say, say_json, say_table, warn
+from hubspoke.cli.options import BaseUrl, Commands, Concurrency, ContextPairs, Json, pairs
+from hubspoke.cli.output import say, say_json, say_table
 from hubspoke.cli.running import chosen_team
 from hubspoke.cli.tally import tally
 from hubspoke.cli.trials import trial
 from hubspoke.client import Client
 from hubspoke.home import Home
 from hubspoke.session import open_client
+from hubspoke.wording import cost, duration, one_line, warn
 from hubspoke_bus.errors import ConfigError
 
 if TYPE_CHECKING:
-    from hubspoke.evals import Case, Score, Verdict
+    from hubspoke.bulk.evals import Case, Score, Verdict
     from hubspoke.team import Team
 
 
@@ -49,8 +50,8 @@ async def eval_(
     model
         Replaces the team's default model. Repeat it to compare models.
     """
-    from hubspoke.evals import read_cases
-    from hubspoke.taskfile import read_task_file
+    from hubspoke.bulk.evals import read_cases
+    from hubspoke.bulk.taskfile import read_task_file
 
     file, trusted, scores = read_task_file(cases), pairs(context), []
     found = read_cases(file)
@@ -76,8 +77,8 @@ class Exam:
         self._client, self._role, self._context = client, role, context
 
     async def score(self, name: str, cases: "list[Case]", at_once: int) -> "Score":
-        from hubspoke.batch import for_each
-        from hubspoke.evals import Score
+        from hubspoke.bulk.batch import for_each
+        from hubspoke.bulk.evals import Score
 
         began, verdicts = time.monotonic(), {}
 
@@ -91,7 +92,7 @@ class Exam:
 
     async def _verdict(self, case: "Case") -> "Verdict":
         from hubspoke.alone import own_result
-        from hubspoke.evals import Verdict, problems
+        from hubspoke.bulk.evals import Verdict, problems
 
         client, began = self._client, time.monotonic()
         task = await client.submit(case.task, context=self._context, labels={"eval": one_line(case.name)})
@@ -155,3 +156,6 @@ def _print_scores(scores: "list[Score]") -> None:
             say(f"\n{one_line(failed.name, 60)} ({score.name}, task {failed.task}): {'; '.join(failed.problems)}")
             if failed.answer:
                 say(f"  answer: {one_line(failed.answer, 200)}")
+
+
+COMMANDS: Commands = [eval_]

@@ -10,10 +10,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, ModelName, TeamFile, pairs
-from hubspoke.cli.output import say, warn
+from hubspoke.cli.output import say
 from hubspoke.cli.running import OUTPUT_FOLDER, chosen_team
 from hubspoke.home import Home
 from hubspoke.session import open_client
+from hubspoke.wording import warn
 from hubspoke_agents.extras import require
 from hubspoke_bus.errors import ConfigError
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubspoke.cli.options import BaseUrl, Commands, Json, ModelName, TeamFile
-from hubspoke.cli.output import one_line, say, say_json, warn
+from hubspoke.cli.output import say, say_json
 from hubspoke.cli.running import run
 from hubspoke.home import Home
+from hubspoke.wording import one_line, warn
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.subjects import ROOT
 

@@ -6,9 +6,8 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable
 
-from hubspoke.cli.control import describe_approval
-from hubspoke.cli.output import warn
 from hubspoke.client import Client
+from hubspoke.wording import how_to_decide, warn
 from hubspoke_bus.errors import HubspokeError
 
 PAUSE_SECONDS = 5
@@ -49,4 +48,4 @@ async def _announce_approvals(client: Client) -> None:
             for request in await client.approvals():
                 if request.id not in announced:
                     announced.add(request.id)
-                    warn(f"{describe_approval(request)}\nDecide with: hubspoke approve {request.id}   or deny")
+                    warn(how_to_decide(request, client.home))

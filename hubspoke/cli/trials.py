@@ -3,16 +3,55 @@
 import contextlib
 import os
 import shlex
+import sys
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hubspoke.cli.output import warn
+from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, Files, Json, ModelName, TeamFile, pairs
+from hubspoke.cli.running import OUTPUT_FOLDER, present, see_through
 from hubspoke.client import Client
 from hubspoke.session import open_client
+from hubspoke.submission import check_task
+from hubspoke.wording import warn
 
 if TYPE_CHECKING:
     from hubspoke.team import Team
+
+
+async def ask(
+    role: str,
+    text: str,
+    /,
+    *,
+    team: TeamFile = None,
+    model: ModelName = "",
+    base_url: BaseUrl = "",
+    file: Files = None,
+    out: Path = OUTPUT_FOLDER,
+    context: ContextPairs = None,
+    json: Json = False,
+) -> int:
+    """Try one worker or lead alone, with no supervisor.
+
+    Parameters
+    ----------
+    role
+        The worker or lead.
+    text
+        Its assignment.
+    out
+        Where to save the files that it made.
+    """
+    from hubspoke.alone import own_result
+    from hubspoke.teamfile import find_team
+
+    files, trusted = file or [], pairs(context)
+    check_task(text, files, trusted, {})
+    async with trial(find_team(team, model, base_url), role, text, files) as client:
+        task = await client.submit(text, files=files, context=trusted, watch=sys.stderr.isatty())
+        relayed = await see_through(client, task)
+        return await present(client, own_result(await client.tree(task), relayed), out, json)
 
 
 @contextlib.asynccontextmanager
@@ -25,3 +64,6 @@ async def trial(team: "Team", role: str, text: str = "", files: Sequence[Path] =
         warn(f"For show and approve, use HUBSPOKE_HOME={shlex.quote(os.path.relpath(home.path))}")
         async with open_client(home, team_of_one(team, role, home, text, files) if role else team) as client:
             yield client
+
+
+COMMANDS: Commands = [ask]

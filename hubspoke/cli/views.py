@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from hubspoke.cli.output import cost, duration, one_line, tokens
 from hubspoke.tree import Node
+from hubspoke.wording import cost, describe, duration, one_line, tokens
 from hubspoke_bus import messages as m
 
 if TYPE_CHECKING:
@@ -18,29 +18,6 @@ MARKS = {
     "waiting": ("?", "magenta"),
     "open": ("●", "cyan"),
 }
-
-
-def describe(message: m.Stored | str) -> str:
-    match message:
-        case m.Assignment():
-            return message.instruction
-        case m.Reply(calls=[]):
-            return f"{message.text} (sent back: {message.objection})" if message.objection else message.text
-        case m.Reply():
-            return "; ".join(f"{c.name} {c.arguments}" + " (refused)" * bool(c.refusal) for c in message.calls)
-        case m.Report():
-            return f"{message.status}: {message.reason or message.summary}"
-        case m.Outcome() | m.Notice():
-            return message.text
-        case m.Approval():
-            return f"{message.role} asks to call {message.tool} {m.encode(message.arguments).decode()}"
-        case m.Decision():
-            return f"{message.tool} {'approved' if message.approved else 'denied'} by {message.by}. {message.note}"
-        case m.Setup():
-            return message.model
-        case str():
-            return f"malformed: {message}"
-    return type(message).__name__.lower()
 
 
 def is_telling(message: m.Stored | str, of_a_boss: bool) -> bool:

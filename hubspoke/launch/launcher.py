@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from hubspoke.audit.traces import exporting_traces
 from hubspoke.home import READ_KEYS, READ_TEAM, Home, Launch
 from hubspoke.launch.broker import LocalBroker
 from hubspoke.launch.children import Child, LocalReplica, keep_alive
@@ -20,7 +21,6 @@ from hubspoke.launch.parts import Part, part_of
 from hubspoke.launch.replica import log_as
 from hubspoke.launch.vitals import Vitals
 from hubspoke.team import Team
-from hubspoke.traces import exporting_traces
 from hubspoke_bus.accounts import ADMIN, AUDITOR
 from hubspoke_bus.connection import Credentials
 from hubspoke_bus.errors import ConfigError, HubspokeError

@@ -11,12 +11,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hubspoke import history, transcript
+from hubspoke import history
+from hubspoke.audit import transcript
 from hubspoke.client import Client
 from hubspoke.home import remote_credentials
 from hubspoke.tree import Tree
 from hubspoke.web import markdown, timeline
 from hubspoke.web.index import Index
+from hubspoke.wording import sources
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.backlog import backlog
 from hubspoke_bus.errors import ConfigError
@@ -114,7 +116,7 @@ class Api:
         report = (await self._tree(request.path_params["task"])).root.report or Report("failed")
         text = f"```\n{msgspec.json.format(report.output)}\n```" if report.typed else report.output
         elements = await asyncio.to_thread(markdown.render, text, {file.name for file in report.files})
-        facts = {"reason": report.reason, "sources": timeline.sources(report), "files": report.files}
+        facts = {"reason": report.reason, "sources": sources(report), "files": report.files}
         return facts | {"text": report.output, "elements": elements}
 
     async def step(self, request: Request) -> object:

@@ -6,12 +6,11 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from hubspoke import transcript
-from hubspoke.cli.output import harmless, one_line
-from hubspoke.cli.views import describe
-from hubspoke.export import files_of
-from hubspoke.transcript import Action, Round
+from hubspoke.audit import transcript
+from hubspoke.audit.export import files_of
+from hubspoke.audit.transcript import Action, Round
 from hubspoke.tree import Node, Step, Tree
+from hubspoke.wording import describe, harmless, one_line, sources
 from hubspoke_agents.models.base import Prompt
 from hubspoke_bus import messages as m
 
@@ -144,10 +143,6 @@ def sections(moment: Moment, prompt: Prompt | None) -> list[Section]:
 def files(moment: Moment) -> list[m.File]:
     about = moment.about
     return [] if isinstance(about, Round) else files_of((about.outcome or "") if isinstance(about, Action) else about)
-
-
-def sources(report: m.Report) -> list[str]:
-    return [cited + " (unverified)" * (cited in report.unverified) for cited in report.citations]
 
 
 def exactly(values: Mapping[str, object]) -> list[tuple[str, str]]:

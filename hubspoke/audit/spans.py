@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
-from hubspoke import transcript
-from hubspoke.transcript import Action, Round
+from hubspoke.audit import transcript
+from hubspoke.audit.transcript import Action, Round
 from hubspoke.tree import Node, Tree
 from hubspoke_agents.models.base import Prompt
 from hubspoke_bus.messages import Reply, Setup, encode

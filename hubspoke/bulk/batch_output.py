@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from hubspoke.bulk.taskfile import Row, TaskFile
 from hubspoke.results import EXIT_STATUS, Result
-from hubspoke.taskfile import Row, TaskFile
 from hubspoke_bus.errors import ConfigError
 
 Record = dict[str, Any]

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from hubspoke.bulk.taskfile import TaskFile
 from hubspoke.results import Result
-from hubspoke.taskfile import TaskFile
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Usage
 

@@ -7,9 +7,9 @@ from html import escape
 
 import msgspec
 
-from hubspoke.cli.output import spending
 from hubspoke.results import Result
 from hubspoke.web.markdown import Element, render
+from hubspoke.wording import sources, spending
 
 MAX_PICTURE_BYTES = 5_000_000
 NO_MATHS = {"class": "tex2jax_ignore mathjax_ignore"}  # or two prices would make a formula
@@ -22,8 +22,7 @@ def as_html(result: Result, contents: Mapping[str, bytes]) -> str:
     for name, data in contents.items():
         if (kind := mimetypes.guess_type(name)[0] or "").startswith("image/") and len(data) <= MAX_PICTURE_BYTES:
             parts.append(("img", {"alt": name, "src": f"data:{kind};base64,{base64.b64encode(data).decode()}"}, []))
-    cited = [one + " (unverified)" * (one in result.unverified) for one in result.citations]
-    for label, items in (("Sources", cited), ("Files", [file.name for file in result.files])):
+    for label, items in (("Sources", sources(result)), ("Files", [file.name for file in result.files])):
         parts += [_tag("p", _tag("small", f"{label}: {'; '.join(items)}"))] if items else []
     reports = [_tag("li", _tag("b", one.id), f" {one.status}: {one.reason or one.summary}") for one in result.reports]
     summary = _tag("summary", f"Task {result.task}, {result.status}: {spending(result.usage)}")

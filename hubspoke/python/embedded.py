@@ -1,4 +1,4 @@
-"""A team that a Python program runs for itself. All that is async here runs on hubspoke.background's loop."""
+"""A team that a Python program runs for itself. All that is async here runs on the `background` loop."""
 
 import asyncio
 import contextlib
@@ -12,15 +12,16 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from hubspoke.api import Event, Options
 from hubspoke.client import Client, unused_path
 from hubspoke.errand import Detail, approval_in, errand
 from hubspoke.home import Home
+from hubspoke.python.api import Event, Options
+from hubspoke.python.tidy import tidy_team
 from hubspoke.results import Result, ResultFile
 from hubspoke.session import open_client
-from hubspoke.submission import check_files, new_assignment
+from hubspoke.submission import check_task
 from hubspoke.team import Team
-from hubspoke.tidy import tidy_team
+from hubspoke.wording import describe, how_to_decide, warn
 from hubspoke_agents.schema import convert
 from hubspoke_agents.tools.functions import load
 from hubspoke_bus.errors import ConfigError, Denied, HubspokeError, Unavailable
@@ -50,7 +51,7 @@ class LocalResult(Result):
         return paths
 
     def _repr_html_(self) -> str:
-        from hubspoke.notebook import as_html
+        from hubspoke.python.notebook import as_html
 
         return as_html(self, {file.name: file.data for file in self.files})
 
@@ -92,7 +93,7 @@ class Stay:
                         result = await self._fetch(happening)
                     elif happening and (event := _event(happening)):
                         if event.kind == "approval" and not decided:
-                            _say_how_to_decide(event.message, client.home)
+                            warn(f"{how_to_decide(event.message, client.home)}\nIn Python, pass approve=FUNCTION.")
                         yield event
         finally:
             await self.leave()
@@ -143,28 +144,16 @@ def _submission(text: str, options: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"A task has no option `{unknown}`. Use: {', '.join(Options.__annotations__)}.")
     if not isinstance(text, str):
         raise ConfigError(f"A task is text, not {type(text).__name__}.")
-    new_assignment(text, options.get("context") or {}, options.get("labels") or {}, False)
     files, after = options.get("files") or [], options.get("after")
-    check_files(files := [files] if isinstance(files, str | Path) else list(files))
+    files = [files] if isinstance(files, str | Path) else list(files)
+    check_task(text, files, options.get("context") or {}, options.get("labels") or {})
     return {**options, "files": files, "after": after.task if isinstance(after, Result) else after}
 
 
 def _event(happening: Record | LiveText) -> Event | None:
-    from hubspoke.cli.views import describe
-
     role, message = happening.address.role, happening.message
     if isinstance(happening, LiveText):
         return Event("text", role, happening.message.text, message)
     if isinstance(message, Intent | Watch) or (isinstance(message, Approval) and not approval_in(happening)):
         return None
     return Event(happening.kind, role, describe(happening.message), message)  # type: ignore[arg-type]
-
-
-def _say_how_to_decide(request: Approval, home: Home) -> None:
-    from hubspoke.cli.control import describe_approval
-    from hubspoke.cli.output import warn
-
-    warn(
-        f"{describe_approval(request)}\nIt waits. Decide with `hubspoke approve {request.id}` or `hubspoke deny`, "
-        f"with HUBSPOKE_HOME={home.path}. To decide in Python, give the task approve=FUNCTION."
-    )

@@ -16,7 +16,7 @@ from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import Tap
 
 if TYPE_CHECKING:
-    from hubspoke.spans import Spans
+    from hubspoke.audit.spans import Spans
 
 log = logging.getLogger("hubspoke")
 
@@ -33,7 +33,7 @@ async def exporting_traces(home: Home) -> AsyncIterator[None]:
         return
     for module in ("opentelemetry", "opentelemetry.sdk", "opentelemetry.exporter", "opentelemetry.exporter.otlp"):
         require(module, "otel", "An OTEL_* variable asks for traces (OTEL_SDK_DISABLED=true turns them off). That")
-    from hubspoke.spans import Spans
+    from hubspoke.audit.spans import Spans
 
     async with contextlib.AsyncExitStack() as stack:
         client, leaving = Client(home), asyncio.Event()

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from hubspoke import transcript
+from hubspoke.audit import transcript
 from hubspoke.client import Client
 from hubspoke.tree import Node, Tree
 from hubspoke_agents.models.scripted import PLACEHOLDER, Move, ScriptedCall

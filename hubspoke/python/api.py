@@ -1,4 +1,4 @@
-"""What a Team can do in Python. Every replica imports this, so the work is in hubspoke.embedded, loaded on use."""
+"""What a Team can do in Python. Every replica imports this, so the work is in `embedded`, loaded on use."""
 
 import contextlib
 import inspect
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 
 from msgspec import Struct
 
-from hubspoke import background
+from hubspoke.python import background
 from hubspoke_bus.messages import Approval
 
 if TYPE_CHECKING:
-    from hubspoke.embedded import LocalResult, Stay
     from hubspoke.errand import Detail
+    from hubspoke.python.embedded import LocalResult, Stay
     from hubspoke.results import Result
     from hubspoke.submission import Attachment
     from hubspoke.team import Team
@@ -93,6 +93,6 @@ class Runnable(Struct):
                     await background.await_(stay.decide(event.message, verdict))
 
     def _stay(self) -> "Stay":
-        from hubspoke.embedded import stay_of
+        from hubspoke.python.embedded import stay_of
 
         return stay_of(cast("Team", self))

@@ -1,0 +1,1 @@
+"""The Python API: a Team that runs its own processes."""
