@@ -7,7 +7,7 @@ import json
 
 import duckdb
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hubspoke_agents.tables import duck, load, rows
@@ -229,6 +229,7 @@ CELLS = st.text('ab ,;\t"\né1', min_size=1).map(str.strip).filter(bool)
 
 
 @given(st.lists(st.lists(CELLS, min_size=3, max_size=3), max_size=5), st.sampled_from(",;\t|"))
+@example([["1", "1;", "a"]], ",")
 def test_rows_come_back_as_they_were_written(body, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows(table := [["x", "y", "z"], *body])

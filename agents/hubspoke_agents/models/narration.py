@@ -69,29 +69,19 @@ class Thinking:
     """Removes the <think> block that some servers leave at the start of the text."""
 
     def __init__(self) -> None:
-        self._held = ""
-        self.feed = self._opening
+        self._held, self._is_past = "", False
 
-    def _opening(self, piece: str) -> str:
+    def feed(self, piece: str) -> str:
+        if self._is_past:
+            return piece
         self._held += piece
-        start = self._held.lstrip()
-        if THINK.startswith(start):
+        if THINK.startswith(self._held.lstrip()):
             return ""
-        held, self._held = self._held, ""
-        self.feed = self._inside if start.startswith(THINK) else self._past
-        return self.feed(held)
-
-    def _inside(self, piece: str) -> str:
-        thought, end, rest = (self._held + piece).partition(END_THINK)
-        self._held = thought[-len(END_THINK) :]
-        return self._leaving(rest) if end else ""
-
-    def _leaving(self, piece: str) -> str:
-        self.feed = self._past if piece.strip() else self._leaving
-        return piece.lstrip()
-
-    def _past(self, piece: str) -> str:
-        return piece
+        if text := without_thinking(self._held):
+            self._is_past = True
+        elif END_THINK not in self._held:  # keep only what may be the start of the closing tag
+            self._held = THINK + self._held[-len(END_THINK) :]
+        return text
 
 
 def without_thinking(text: str) -> str:

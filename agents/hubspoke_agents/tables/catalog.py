@@ -19,21 +19,7 @@ from hubspoke_agents.text import Unreadable
 
 DETAIL_CHARS = 12_000  # tables past this are listed by name alone
 PART_CHARS = 8000  # the most for any other part of an answer
-RESERVED = {
-    "order",
-    "group",
-    "user",
-    "table",
-    "from",
-    "to",
-    "end",
-    "desc",
-    "limit",
-    "default",
-    "check",
-    "case",
-    "column",
-}
+RESERVED = "order group user table from to end desc limit default check case column"
 NO_TABLES = f"There are no tables. They come from databases and from files that end in {', '.join(FORMATS)}."
 
 
@@ -200,7 +186,7 @@ def _shown(name: str, database: Sqlite | Server | None) -> str:
     """As it has to be written in a query."""
     dialect = database.dialect if database else ""
     plain = r"[a-z_][a-z0-9_]*" if dialect == "PostgreSQL" else r"[A-Za-z_][A-Za-z0-9_]*"
-    if re.fullmatch(plain, name) and name.lower() not in RESERVED:
+    if re.fullmatch(plain, name) and name.lower() not in RESERVED.split():
         return name
     return f"`{name}`" if dialect == "MySQL" else quoted(name)
 

@@ -51,7 +51,8 @@ def find_separator(text: str) -> str:
         numbers = sum("," in cell and bool(NUMBER.fullmatch(cell)) for row in split for cell in row)
         return any(map(str.isalpha, "".join(split[0]))), numbers, len(split)
 
-    best = max((each for each, split in splits.items() if split and len(split) * 2 >= most), key=merit, default="")
+    enough = max(most / 2, 2) if most > 1 else 1  # one line alone shows no pattern
+    best = max((each for each, split in splits.items() if len(split) >= enough), key=merit, default="")
     if best and best in lines[0]:
         return best
     only_numbers = all(map(NUMBER.fullmatch, lines[1:]))
