@@ -44,6 +44,11 @@ class Caller:
         return Reply(calls=[Call("function0", prompt.tools[0].name, to_text({"text": prompt.task}))])
 
 
+def _spells_findings(said: object) -> bool:
+    """A dict with any other key is the user's own data, which a report's fields would drop."""
+    return isinstance(said, dict) and "summary" in said and said.keys() <= set(Findings.__struct_fields__)
+
+
 def _as_tool(function: Callable[..., Any], repeatable: bool) -> Tool:
     hidden = context_parameter(function)
     others = [name for name in inspect.signature(function).parameters if name != hidden]
@@ -52,9 +57,9 @@ def _as_tool(function: Callable[..., Any], repeatable: bool) -> Tool:
             f"{function.__name__} must take the instruction as a parameter: def {function.__name__}(text: str)"
         )
 
-    async def run(arguments: dict[str, Any], context: Context) -> Findings | dict[str, Any]:
+    async def run(arguments: dict[str, Any], context: Context) -> object:
         said = await call_function(function, {others[0]: arguments["text"]} | ({hidden: context} if hidden else {}))
-        if isinstance(said, Findings) or (isinstance(said, dict) and "summary" in said):
+        if isinstance(said, Findings) or _spells_findings(said):
             return said
         return Findings("", to_text("" if said is None else said))
 

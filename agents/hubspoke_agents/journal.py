@@ -25,21 +25,23 @@ class Journal:
         self.turns: list[Turn] = []
         self.usage = Usage()  # of the whole subtree
         self.reports: dict[str, Report] = {}  # from subordinates, by id
+        self.positions: dict[str, tuple[int, int]] = {}  # the turn and call that asked for each of them
         self.files: dict[str, File] = {}  # made by calls, and still there
         self.strikes = 0  # since the last progress: one for a fruitless turn, two for a repeated one
         self._seen: set[tuple[str, str, str]] = set()
         self._recent: set[tuple[str, str, str]] = set()
 
     def add(self, reply: Reply, outcomes: list[Outcome]) -> None:
-        self.turns.append(Turn(reply, outcomes))
         self.usage += reply.usage
-        for outcome in outcomes:
+        for index, outcome in enumerate(outcomes):
             if report := outcome.report:
                 self.reports[report.id] = report
+                self.positions[report.id] = len(self.turns), index
                 self.usage += report.usage
             self.files |= {file.name: file for file in outcome.files}
             for name in outcome.removed:
                 self.files.pop(name, None)
+        self.turns.append(Turn(reply, outcomes))
         self._judge_progress(reply.calls, outcomes)
 
     def calls(self) -> list[tuple[Call, Outcome]]:

@@ -76,7 +76,8 @@ class Job(ABC):
                 verdict = self.rules.review(self.journal, reply)
                 if isinstance(verdict, Report):
                     return verdict, reply
-                await self.store_step(slot, reply := verdict)
+                reply = verdict
+                await self.store_step(slot, reply)
             self.journal.add(reply, await self.make_calls(reply))
 
     async def _ask_model(self, brief: str) -> Reply:
@@ -108,7 +109,8 @@ class Job(ABC):
         if len(reply.calls) == 1:
             return [await self._outcome(reply, 0, [])]
         tasks: list[asyncio.Task[Outcome]] = []
-        tasks += [asyncio.create_task(self._outcome(reply, index, tasks)) for index in range(len(reply.calls))]
+        for index in range(len(reply.calls)):
+            tasks.append(asyncio.create_task(self._outcome(reply, index, tasks)))
         # Even if one raises, the others may be in flight, and what they pay for must be stored.
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result() for task in tasks]
@@ -128,7 +130,6 @@ class Job(ABC):
     async def wind_up(self, cause: Cause, reason: str) -> Report:
         """End early. We may have been interrupted in mid-write, so only what is stored counts."""
         await self._read_journal()
-        self.journal = Journal(self.assignment)
         while step := self.stored.get(reply_slot(len(self.journal.turns))):
             reply = expect(step, Reply)
             outcomes = await asyncio.gather(*(self._last_word(reply, index) for index in range(len(reply.calls))))

@@ -2,14 +2,26 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from hubspoke_agents.journal import MAX_STRIKES, Journal
 from hubspoke_agents.roles import Role
 from hubspoke_agents.schema import Refusal
-from hubspoke_bus.messages import Allowance, Assignment, Call, Cause, Reply, Report, Setup, ToolSpec, encode
+from hubspoke_bus.messages import (
+    Allowance,
+    Assignment,
+    Call,
+    Cause,
+    Reply,
+    Report,
+    Setup,
+    Status,
+    ToolSpec,
+    Usage,
+    encode,
+)
 
 N = TypeVar("N", int, float)
 
@@ -46,7 +58,7 @@ class Rules(ABC):
 
     def stop(self, journal: Journal) -> Report | None:
         """The report that ends the assignment before another model call, if any does."""
-        if exhausted := self._exhausted(journal, headroom=0):
+        if exhausted := self._exhausted(journal, journal.usage):
             return self.cut_short(journal, "budget", f"The budget of {exhausted} is spent.")
         if journal.strikes >= MAX_STRIKES:
             last = journal.turns[-1]
@@ -69,7 +81,9 @@ class Rules(ABC):
         return ""
 
     def last_chance(self, journal: Journal) -> bool:
-        return len(journal.turns) + 1 >= self.role.max_steps or bool(self._exhausted(journal, headroom=1))
+        """Whether one more model call like the last would reach a limit."""
+        spent = journal.usage + journal.turns[-1].reply.usage if journal.turns else journal.usage
+        return len(journal.turns) + 1 >= self.role.max_steps or bool(self._exhausted(journal, spent))
 
     def review(self, journal: Journal, reply: Reply) -> Reply | Report:
         """The report that this reply makes, or else the reply with a verdict on each call."""
@@ -91,7 +105,7 @@ class Rules(ABC):
     def cut_short(self, journal: Journal, cause: Cause, reason: str) -> Report:
         """Whatever stops an assignment, what it found so far goes up."""
         found = self.findings(journal)
-        status: Any = "cancelled" if cause == "cancelled" else "partial" if found else "failed"
+        status: Status = "cancelled" if cause == "cancelled" else "partial" if found else "failed"
         return Report(status, found[:SUMMARY_CHARS], found, cause=cause, reason=reason)
 
     def seal(self, journal: Journal, report: Report, last: Reply | None) -> Report:
@@ -103,12 +117,8 @@ class Rules(ABC):
         if last:
             report.last_reply = replace(last, text="") if last.text == report.output else last
         if unknown := [call.name for call, outcome in calls if outcome.unknown]:
-            doubt = f"The outcome of a call to {unknown[0]} is unknown: it was interrupted, and may have taken effect."
-            report.reason = f"{report.reason} {doubt}" if report.reason else doubt
-            if report.status != "cancelled":
-                report.cause = "outcome_unknown"
-            if report.status == "done":
-                report.status = "partial"
+            reason = f"The outcome of a call to {unknown[0]} is unknown: it was interrupted, and may have taken effect."
+            cast_doubt(report, "outcome_unknown", reason)
         return report
 
     def may_answer(self, journal: Journal) -> bool:
@@ -133,16 +143,28 @@ class Rules(ABC):
     @abstractmethod
     def findings(self, journal: Journal) -> str: ...
 
-    def _exhausted(self, journal: Journal, headroom: int) -> str:
-        """The limit that is reached, or would be after `headroom` more calls like the last."""
-        limit, spent = self.allowance(journal.assignment), journal.usage
-        for turn in journal.turns[-1:] * headroom:
-            spent += turn.reply.usage
+    def _exhausted(self, journal: Journal, spent: Usage) -> str:
+        """The limit that this much spending reaches, if any."""
+        limit = self.allowance(journal.assignment)
         if limit.tokens is not None and spent.tokens >= limit.tokens:
             return f"{limit.tokens:,} tokens"
         if limit.usd is not None and (spent.cost_usd or 0) >= limit.usd:
             return f"${limit.usd:.4g}"
         return ""
+
+
+def cast_doubt(report: Report, cause: Cause, reason: str) -> None:
+    """It is partial at best. The worst cause is the one that goes up; every reason is kept."""
+    if report.status == "done":
+        report.status = "partial"
+    if report.cause != "outcome_unknown":
+        report.cause = cause
+    report.reason = with_reason(report.reason or "", reason)
+
+
+def with_reason(said: str, reason: str) -> str:
+    """A reason may be there already under another opening, so its end is what we look for."""
+    return said if reason[-60:] in said else f"{said} {reason}".strip()
 
 
 def refused(call: Call, why: Refusal | str) -> Call:

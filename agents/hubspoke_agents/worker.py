@@ -44,7 +44,7 @@ class WorkerJob(Job):
         if call.name in self.rules.worker.approve and (denial := await self._denial(call, index)):
             return await self.store_outcome(index, Outcome(denial, failed=True))
         async with self.takeover.attempt(self.stored) as taken_over:
-            context = await self._context(tool, reply, index)
+            context = await self._context(tool, index)
             if taken_over:
                 await self.look_again(self.call_slot(index))
             self.may_go_on()
@@ -52,7 +52,7 @@ class WorkerJob(Job):
                 await self.store_step(self._intent_slot(index), Intent(secrets.token_hex(8)))
             outcome = await self._run(tool, call, context)
         if tool.files == "write":
-            await self.workspace.save_changes(outcome)
+            await self.workspace.save_changes(outcome, self.call_slot(index))
         if not self.rules.worker.function:
             outcome = await self.workspace.shorten(outcome, self.call_slot(index))
         self.stored[self.call_slot(index)] = outcome
@@ -81,12 +81,10 @@ class WorkerJob(Job):
             decision = await self.control.ask_person(request)
         return "" if decision.approved else f"Error: a person denied this call. {decision.note}".strip()
 
-    async def _context(self, tool: Tool, reply: Reply, index: int) -> Context:
+    async def _context(self, tool: Tool, index: int) -> Context:
         context = Context(self.assignment.context, self._call_id(index), self.address.task)
         if tool.files:
-            outcomes = [outcome for turn in self.journal.turns for outcome in turn.outcomes]
-            outcomes += filter(None, (self.known_outcome(reply, before) for before in range(index)))
-            context.folder = await self.workspace.open(outcomes)
+            context.folder = await self.workspace.open(self.stored)
         return context
 
     async def _run(self, tool: Tool, call: Call, context: Context) -> Outcome:

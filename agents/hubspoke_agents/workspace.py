@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hubspoke_bus.errors import ConfigError
-from hubspoke_bus.messages import Assignment, File, FileName, Input, Outcome
+from hubspoke_bus.messages import Assignment, File, FileName, Input, Outcome, Stored
 from hubspoke_bus.store import Store, shelf
 from hubspoke_bus.subjects import Address
 
@@ -20,6 +20,7 @@ LONG_CHARS = 50_000  # a longer input or result reaches the model as a file with
 PREVIEW_CHARS = 4000
 LONG_TEXTS = "_long/"
 MAX_CHANGED_FILES = 200
+TICK_NS = 2 * 10**9  # of the coarsest file system clock
 
 
 def long_input_name(position: int) -> str:
@@ -48,22 +49,29 @@ class Workspace:
         self._folder: Path | None = None
         self._opening = asyncio.Lock()
         self._known: dict[str, tuple[int, int]] = {}
-        self._applied: list[Outcome] = []
+        self._applied: set[str] = set()  # the slots whose files the folder holds
 
-    async def open(self, outcomes: list[Outcome]) -> Path:
-        """The folder, with the inputs and what these calls left. What it already holds is not fetched again."""
+    async def open(self, steps: dict[str, Stored]) -> Path:
+        """The folder, with the inputs and what these steps left. What it already holds is not fetched again."""
         async with self._opening:
             if not self._folder:
                 self._parent.mkdir(parents=True, exist_ok=True)
                 self._folder = Path(tempfile.mkdtemp(dir=self._parent)).resolve()
                 await self._fetch_inputs(self._folder)
-            for outcome in outcomes:
-                if (outcome.files or outcome.removed) and outcome not in self._applied:
-                    await self._apply(self._folder, outcome)
-            self._known = _listing(self._folder)
+            self._remember(self._folder)  # first, since it deletes links, which a download would follow
+            missing = {
+                slot: step
+                for slot, step in steps.items()
+                if isinstance(step, Outcome) and (step.files or step.removed) and slot not in self._applied
+            }
+            for slot, outcome in missing.items():
+                await self._apply(self._folder, outcome)
+                self._applied.add(slot)
+            if missing:
+                self._remember(self._folder)
             return self._folder
 
-    async def save_changes(self, outcome: Outcome) -> None:
+    async def save_changes(self, outcome: Outcome, slot: str) -> None:
         """Store the files that are new or changed since `open`, and note them in the outcome."""
         assert self._folder
         try:
@@ -78,7 +86,7 @@ class Workspace:
             self.close()  # so that the folder is again what the journal says
         else:
             outcome.removed = [name for name in self._known if name not in now]
-            self._applied.append(outcome)
+            self._applied.add(slot)
 
     async def shorten(self, outcome: Outcome, slot: str) -> Outcome:
         """Turn a result that is too long for a prompt into a file and a preview."""
@@ -86,12 +94,14 @@ class Workspace:
             return outcome
         name = f"{LONG_TEXTS}result-{slot}.txt"
         file = await self._store.write_file(shelf(self._address, "step"), name, outcome.text.encode())
+        self._applied.discard(slot)  # the folder lacks this file
         return replace(outcome, text=preview(outcome.text, name), files=[*outcome.files, file])
 
     def close(self) -> None:
         if self._folder:
             remove_tree(self._folder)
         self._folder = None
+        self._known = {}
         self._applied.clear()
 
     async def _fetch_inputs(self, folder: Path) -> None:
@@ -104,13 +114,20 @@ class Workspace:
                 (folder / long_input_name(position)).write_bytes(given.text.encode())
 
     async def _apply(self, folder: Path, outcome: Outcome) -> None:
-        _listing(folder)  # a call that was cut short may have left links, which a download would follow
         for name in outcome.removed:
             (folder / name).unlink(missing_ok=True)
         for file in outcome.files:
             remove_tree(folder / file.name)  # an emptied folder of that name
             await self._store.download(shelf(self._address, "step"), file, folder / file.name)
-        self._applied.append(outcome)
+
+    def _remember(self, folder: Path) -> None:
+        """New files are backdated, or a rewrite of the same size within one tick would look like no change."""
+        now = _listing(folder)
+        for name, (size, written) in now.items():
+            if self._known.get(name) != (size, written):
+                os.utime(folder / name, ns=(written, written - TICK_NS))
+                now[name] = size, (folder / name).stat().st_mtime_ns
+        self._known = now
 
 
 def remove_tree(folder: Path) -> None:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterator
 
 from hubspoke_agents.loop import Job
+from hubspoke_agents.rules import cast_doubt
 from hubspoke_bus.errors import Denied, Malformed
 from hubspoke_bus.messages import Approval, Assignment, Cancel, Notice, Outcome, Reply, Report, Usage, Watch
 from hubspoke_bus.store import expect
@@ -42,11 +43,12 @@ class Delegation:
         return None
 
     async def recall(self) -> Report | None:
-        """Cancel the assignment, if it was ever given, and take what the subordinate has."""
+        """Cancel the assignment, and take what the subordinate has. None if it was never given."""
         with self._listening(), contextlib.suppress(Denied):
+            # The cancel goes first: a read can overtake an assignment that is still on its way to the store.
+            await self._store.write(self._child, "control", Cancel(), CANCEL)
             if not await self._store.get(self._child.subject("assign")):
                 return None
-            await self._store.write(self._child, "control", Cancel(), CANCEL)
             await self._feed.catch_up(self._child, "report")
             # Each level waits less than the one above it, so that its own report is still in time.
             with contextlib.suppress(TimeoutError):
@@ -104,10 +106,7 @@ class Delegation:
         elif self._roster.absent(role):
             report.reason = f"{role} timed out: it has no live replica. Start one with `hubspoke serve {role}`."
         if any(slot.endswith("-intent") and slot.removesuffix("-intent") not in steps for slot in steps):
-            report.cause, report.reason = (
-                "outcome_unknown",
-                f"{report.reason} The outcome of one of its calls is unknown.",
-            )
+            cast_doubt(report, "outcome_unknown", "The outcome of one of its calls is unknown.")
         return report
 
     async def _next_news(self) -> None:

@@ -1,7 +1,9 @@
 """From one reply's calls to a plan: who gets what, under which id, and after which other calls. Pure."""
 
 import graphlib
+import itertools
 import re
+from collections import defaultdict
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -10,10 +12,13 @@ from msgspec.structs import replace
 from hubspoke_agents.journal import Journal
 from hubspoke_agents.rules import refused
 from hubspoke_agents.schema import Refusal, read_arguments
-from hubspoke_bus.messages import Call
+from hubspoke_bus.messages import Call, Report
 from hubspoke_supervisor.prompts import Subordinate, describe
 
 MAX_FAILURES = 2  # of the very same delegation
+CIRCLE = "These calls wait for each other in a circle. Change their inputs."
+
+Work = tuple[str, ...]  # equal for two delegations that ask for the same thing
 
 
 class Order(Struct):
@@ -25,6 +30,9 @@ class Order(Struct):
     def needs(self) -> list[str]:
         listed = [self.inputs] if isinstance(self.inputs, str) else self.inputs
         return list(dict.fromkeys(str(name) for name in listed if name != ""))
+
+    def work(self, role: str) -> Work:
+        return role, " ".join(self.instruction.split()), *self.needs
 
 
 class Reading(Struct):
@@ -43,6 +51,8 @@ class Planner:
 
     def plan(self, journal: Journal, calls: list[Call]) -> list[Call]:
         known = {*journal.reports, *(given.id for given in journal.assignment.inputs)}
+        taken, earlier = set(known), _earlier_work(journal)
+        contested: set[str] = set()  # ids that this reply tried to give to new work, though they were taken
         planned: list[Call] = []
         orders: dict[int, Order] = {}
         for index, call in enumerate(calls):
@@ -52,15 +62,21 @@ class Planner:
                     planned.append(call)
                     continue
                 role, order = self._subordinate(call.name), _order(call)
-                if earlier := _repeated(journal, role, order):
-                    planned.append(replace(refused(call, earlier), repeat=True))
+                if objection := _repeated(earlier[order.work(role)]):
+                    planned.append(replace(refused(call, objection), repeat=True))
                     continue
-                report_id = _new_id(role, order, known | {other.report_id for other in planned})
+                report_id = str(order.id) or _default_id(role, taken)
+                if report_id in taken:
+                    contested.add(report_id)
+                    raise Refusal(f"The id {report_id!r} is taken. Choose another, or leave it out.")
+                taken.add(report_id)
                 planned.append(replace(call, role=role, report_id=report_id))
                 orders[index] = order
             except Refusal as refusal:
                 planned.append(refused(call, refusal))
-        return _ordered(planned, orders, known)
+        _link(planned, orders, taken, contested & known)
+        _refuse_circles(planned)
+        return planned
 
     def _subordinate(self, name: str) -> str:
         if found := self._subordinates.get(loosely(name)):
@@ -87,46 +103,43 @@ def _order(call: Call) -> Order:
         raise Refusal(f'{refusal} For example: {{"instruction": "the whole question"}}') from None
 
 
-def _new_id(role: str, order: Order, taken: set[str]) -> str:
-    if wanted := str(order.id):
-        if wanted in taken:
-            raise Refusal(f"The id {wanted!r} is taken. Choose another, or leave it out.")
-        return wanted
-    return next(name for number in range(1, len(taken) + 2) if (name := f"{role}-{number}") not in taken)
+def _default_id(role: str, taken: set[str]) -> str:
+    return next(name for number in itertools.count(1) if (name := f"{role}-{number}") not in taken)
 
 
-def _repeated(journal: Journal, role: str, order: Order) -> str:
-    """What to say if this very work was done before. Work that failed may be tried once more."""
-    same = [
-        outcome.report
-        for call, outcome in journal.calls()
-        if call.role == role and outcome.report and _same_work(read_arguments(call.arguments, Order), order)
-    ]
+def _earlier_work(journal: Journal) -> defaultdict[Work, list[Report]]:
+    reports = defaultdict(list)
+    for call, outcome in journal.calls():
+        if outcome.report:
+            reports[read_arguments(call.arguments, Order).work(call.role)].append(outcome.report)
+    return reports
+
+
+def _repeated(same: list[Report]) -> str:
+    """What to say, given the reports of this very work. Work that failed may be tried once more."""
     if same and (same[-1].status == "done" or same[-1].cause == "outcome_unknown" or len(same) >= MAX_FAILURES):
         return f"You already asked for this, so it was not run again. Use the result:\n{describe(same[-1])}"
     return ""
 
 
-def _same_work(one: Order, other: Order) -> bool:
-    return one.instruction.split() == other.instruction.split() and one.needs == other.needs
-
-
-def _ordered(calls: list[Call], orders: dict[int, Order], known: set[str]) -> list[Call]:
-    """Link each call to those of this reply that it needs. Refuse it if one of them can never end."""
+def _link(calls: list[Call], orders: dict[int, Order], ids: set[str], contested: set[str]) -> None:
+    """Make each call wait for those of this reply that it needs."""
     made_here = {calls[index].report_id: index for index in orders}
     for index, order in orders.items():
         try:
-            require_known(order.needs, known | made_here.keys())
+            require_known(order.needs, ids)
+            if stale := sorted(contested.intersection(order.needs)):
+                raise Refusal(f"Skipped, because the call that was to make a new {stale[0]!r} was refused.")
             calls[index].after = [made_here[name] for name in order.needs if name in made_here]
         except Refusal as refusal:
             calls[index] = refused(calls[index], refusal)
+
+
+def _refuse_circles(calls: list[Call]) -> None:
     while any(call.after for call in calls):
         try:
             graphlib.TopologicalSorter({index: call.after for index, call in enumerate(calls)}).prepare()
-            break
+            return
         except graphlib.CycleError as error:
             for index in error.args[1]:
-                calls[index] = refused(
-                    calls[index], "These calls wait for each other in a circle. Change their inputs."
-                )
-    return calls
+                calls[index] = refused(calls[index], CIRCLE)

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from hubspoke_agents.journal import Journal
+from hubspoke_agents.journal import MAX_STRIKES, Journal, Turn
 from hubspoke_agents.roles import Supervisor
-from hubspoke_agents.rules import SUMMARY_CHARS, Offer, Rules
+from hubspoke_agents.rules import SUMMARY_CHARS, Offer, Rules, cast_doubt, with_reason
 from hubspoke_agents.schema import Refusal, checked_output, read_arguments
 from hubspoke_bus.messages import Allowance, Assignment, Call, Cause, Reply, Report
 from hubspoke_supervisor import prompts
@@ -57,16 +57,13 @@ class BossRules(Rules):
     def conclude(self, journal: Journal, reply: Reply) -> Report:
         said = read_arguments(reply.calls[0].arguments, Finish) if reply.calls else Finish(reply.text)
         report = self._answer(journal, said)
-        can_try_again = not self.last_chance(journal)
-        if not said.forward and not self._supported(journal):
-            if can_try_again and not _was_told(journal, UNSUPPORTED):
+        if said.forward not in journal.reports and not self._supported(journal):
+            if not self.last_chance(journal) and not _was_told(journal.turns, UNSUPPORTED):
                 raise Refusal(UNSUPPORTED)
-            _doubt(report, "unsupported", f"The answer rests on no successful report. {_last_problem(journal)}".strip())
-        wanted = self.role.min_confidence
-        if wanted and report.confidence is not None and report.confidence < wanted:
-            if can_try_again:
-                raise Refusal(f"Confidence must reach {wanted:g}. Have your workers check what is uncertain.")
-            _doubt(report, "unsupported", f"Its confidence, {report.confidence:g}, is below min_confidence.")
+            reason = f"The answer rests on no successful report. {_last_problem(journal)}"
+            cast_doubt(report, "unsupported", reason.strip())
+        if self.role.min_confidence:
+            self._require_confidence(journal, report, self.role.min_confidence)
         return report
 
     def findings(self, journal: Journal) -> str:
@@ -75,7 +72,7 @@ class BossRules(Rules):
 
     def cut_short(self, journal: Journal, cause: Cause, reason: str) -> Report:
         problem = "" if cause == "cancelled" else _last_problem(journal)
-        return super().cut_short(journal, cause, reason if problem[-60:] in reason else f"{reason} {problem}")
+        return super().cut_short(journal, cause, with_reason(reason, problem))
 
     def seal(self, journal: Journal, report: Report, last: Reply | None) -> Report:
         heard = journal.reports.values()
@@ -84,12 +81,22 @@ class BossRules(Rules):
         verified = {cited for one in used for cited in one.citations if cited not in one.unverified}
         report.unverified = [cited for cited in report.citations if cited not in verified]
         for one in heard:  # these two taint the whole tree, however the boss went on
-            if one.cause in ("budget", "outcome_unknown") and report.status != "cancelled":
-                _doubt(report, one.cause, f"{one.id}: {one.reason}")
+            if one.cause == "outcome_unknown" or (one.cause == "budget" and report.status != "cancelled"):
+                cast_doubt(report, one.cause, f"{one.id}: {one.reason}")
         return super().seal(journal, report, last)
 
     def _supported(self, journal: Journal) -> bool:
         return self.role.direct_answers or any(report.status == "done" for report in journal.reports.values())
+
+    def _require_confidence(self, journal: Journal, report: Report, wanted: float) -> None:
+        """Leaving the confidence out is no way round an objection to it."""
+        objection = f"Confidence must reach {wanted:g}. Have your workers check what is uncertain."
+        unsure = _was_told(journal.turns[-1:], objection) if report.confidence is None else report.confidence < wanted
+        if unsure:
+            would_stall = journal.strikes + 2 >= MAX_STRIKES  # which would lose the answer
+            if not (would_stall or self.last_chance(journal)):
+                raise Refusal(objection)
+            cast_doubt(report, "unsupported", f"Its confidence is below min_confidence, {wanted:g}.")
 
     def _answer(self, journal: Journal, said: Finish) -> Report:
         source = self._forwarded(journal, said.forward) if said.forward else Report("done", output=said.answer)
@@ -104,7 +111,7 @@ class BossRules(Rules):
             confidence=source.confidence if said.confidence is None else said.confidence,
         )
         if source.status != "done":
-            _doubt(report, source.cause or "unsupported", f"{source.id} is {source.status}. {source.reason}")
+            cast_doubt(report, source.cause or "unsupported", f"{source.id} is {source.status}. {source.reason}")
         return report
 
     def _forwarded(self, journal: Journal, name: str) -> Report:
@@ -113,19 +120,9 @@ class BossRules(Rules):
         return journal.reports.get(name) or given[name]
 
 
-def _doubt(report: Report, cause: Cause, reason: str) -> None:
-    """The worst cause is the one that goes up; every reason is kept."""
-    if report.status == "done":
-        report.status = "partial"
-    if report.cause != "outcome_unknown":
-        report.cause = cause
-    if reason[-60:] not in (report.reason or ""):
-        report.reason = f"{report.reason or ''} {reason}".strip()
-
-
-def _was_told(journal: Journal, objection: str) -> bool:
-    replies = (turn.reply for turn in journal.turns)
-    return any(objection in said for reply in replies for said in (reply.objection, *(c.refusal for c in reply.calls)))
+def _was_told(turns: list[Turn], objection: str) -> bool:
+    told = [turn.reply.objection for turn in turns] + [call.refusal for turn in turns for call in turn.reply.calls]
+    return any(objection in said for said in told)
 
 
 def _last_problem(journal: Journal) -> str:
