@@ -11,13 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from hubspoke import history
-from hubspoke.home import Home
+from hubspoke.home import Home, how_to_get
 from hubspoke.results import Result, ResultFile, TaskSummary, result_of
 from hubspoke.submission import Attachment, attach, carry_over, new_assignment
 from hubspoke.tree import Tree
 from hubspoke_bus.accounts import APPROVER, AUDITOR, CLIENT
 from hubspoke_bus.connection import Connection
-from hubspoke_bus.errors import ConfigError, HubspokeError, Malformed
+from hubspoke_bus.errors import ConfigError, Denied, HubspokeError, Malformed
 from hubspoke_bus.feed import Feed
 from hubspoke_bus.intake import Intake
 from hubspoke_bus.messages import (
@@ -185,14 +185,14 @@ class Client:
             yield summary
 
     async def tree(self, task: str) -> Tree:
+        store, tree = await self.auditor(), Tree(task)
         await self._require(task, AUDITOR)
-        tree = Tree(task)
-        async for record in Tap(await self.store(AUDITOR), task, chunks=False).read():
+        async for record in Tap(store, task, chunks=False).read():
             tree.add(record)
         return tree
 
     async def replicas(self) -> list[Replica]:
-        return await roll_call((await self.store(AUDITOR)).connection)
+        return await roll_call((await self.auditor()).connection)
 
     async def read_file(self, task: str, file: ResultFile) -> bytes:
         return await (await self.store(CLIENT)).read_bytes(shelf(_root(task), "report"), Blob(file.sha256, file.size))
@@ -215,6 +215,12 @@ class Client:
                     self._stores[credentials.user] = kind(await Connection(credentials, PATIENCE_SECONDS).open())
                 self._stores[name] = self._stores[credentials.user]
         return self._stores[name]
+
+    async def auditor(self) -> Store:
+        """The bus, for a reader who must see every role."""
+        if not self.home.sees_all():
+            raise Denied(f"These credentials do not see the whole team. {how_to_get(AUDITOR)}")
+        return await self.store(AUDITOR)
 
     def fail(self, error: HubspokeError) -> None:
         """No result will come."""
@@ -259,7 +265,11 @@ class Client:
         store = await self.store(APPROVER)
         request = await history.pending_approval(store, approval)
         decision = Decision(approved, request.tool, request.arguments, by or getpass.getuser(), note)
-        if not await store.claim(_root(request.task), "control", decision, decision_slot(approval)):
+        try:
+            first = await store.claim(_root(request.task), "control", decision, decision_slot(approval))
+        except Denied as refusal:
+            raise Denied(f"{refusal} Only the approver decides. {how_to_get(APPROVER)}") from None
+        if not first:
             raise HubspokeError(f"Someone else has just decided {approval}.")
 
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hubspoke_bus.accounts import ADMIN, Topology
+from hubspoke_bus.accounts import ADMIN, AUDITOR, Topology
 from hubspoke_bus.connection import Credentials
 from hubspoke_bus.errors import ConfigError
 
@@ -111,6 +111,10 @@ class Home:
             raise ConfigError(f"These are the credentials of {found.user}. Use: hubspoke credentials {name} --json")
         return found
 
+    def sees_all(self) -> bool:
+        """Other credentials than the auditor's read a stream or two, and would take that part for the whole."""
+        return self.credentials(AUDITOR).user in (AUDITOR, ADMIN)
+
     def issued(self, name: str) -> Credentials:
         if found := self.read(f"credentials/{name}.json", Credentials):
             return found
@@ -157,6 +161,10 @@ class Home:
 def private(name: str, flags: int) -> int:
     """An opener of files for this user alone."""
     return os.open(name, flags, 0o600)
+
+
+def how_to_get(name: str) -> str:
+    return f"Add the file that `hubspoke credentials {name} --json` writes to HUBSPOKE_CREDENTIALS."
 
 
 def remote_credentials() -> list[Credentials]:

@@ -8,6 +8,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -48,6 +49,16 @@ async def open_client(home: Home, team: "Team | None" = None) -> AsyncIterator[C
             stack.callback(asyncio.create_task(visit.watch(client)).cancel)
         stack.push_async_callback(client.close)
         yield client
+
+
+@contextlib.asynccontextmanager
+async def open_reader() -> AsyncIterator[Client]:
+    """For what is stored already. With no home it reads an empty one elsewhere, so a wrong folder stays clean."""
+    with contextlib.ExitStack() as stack:
+        if not ((home := Home()).exists() or home.is_remote()):
+            home = Home(stack.enter_context(tempfile.TemporaryDirectory(prefix="hubspoke-")))
+        async with open_client(home) as client:
+            yield client
 
 
 class Visit:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import urllib.request
 
 import psutil
@@ -137,6 +138,14 @@ async def test_a_running_team_is_changed_and_loses_no_task(small, mock):
     gate.open()
     assert "Paris" in (await running).answer
     assert (small.pids("clerk"), len(small.pids("supervisor")), len(mock.seen("clerk"))) == (clerk, 2, 1)
+
+
+async def test_a_reload_that_fails_midway_brings_the_old_team_back(small):
+    small.up()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        small.team({"scribe": {}}, broker={"listen": f"127.0.0.1:{taken.getsockname()[1]}"})
+        assert "runs on as it was" in small.cli("reload", status=2).stderr
+    assert "Paris" in (await small.run()).answer
 
 
 async def test_a_removed_role_gives_an_error_result_and_does_not_resume_when_it_returns(small, mock):

@@ -11,8 +11,10 @@ import subprocess
 
 import pytest
 
+from hubspoke.home import Home
+from hubspoke.wording import how_to_decide
 from hubspoke_bus.errors import ConfigError, Denied
-from hubspoke_bus.messages import Decision
+from hubspoke_bus.messages import Approval, Decision
 from hubspoke_bus.subjects import Address, decision_slot
 from hubspoke_bus.tap import LiveText, Record
 from mock_model import Gate, call, echo
@@ -255,3 +257,9 @@ async def test_no_header_hides_a_message_from_the_tap_or_moves_it_to_another_rol
         ("clerk", "step", "\x1b[2Jnot JSON")
     ] * 2
     assert "\x1b" not in team.cli("tap", "--task", "sly", "--history", "--no-follow").stdout
+
+
+def test_the_command_to_decide_names_a_home_that_is_not_the_usual_one(tmp_path):
+    request = Approval(id="t.0", task="t", role="clerk", tool="refund", arguments={})
+    assert "Decide with: hubspoke approve t.0" in how_to_decide(request, Home())
+    assert f"HUBSPOKE_HOME='{tmp_path}/a b' hubspoke deny t.0" in how_to_decide(request, Home(tmp_path / "a b"))

@@ -109,6 +109,12 @@ def test_a_stream_has_each_event_and_ends_with_the_result(warm, mock):
     assert (events[-1].kind, events[-1].message.answer) == ("result", "The whole answer")
 
 
+async def test_an_async_stream_ends_with_the_result(warm, mock):
+    script(mock, "Found")
+    events = [event async for event in warm.astream("Go")]
+    assert (events[0].kind, events[-1].kind, events[-1].text) == ("assign", "result", "Found")
+
+
 def test_closing_a_stream_cancels_its_task(warm, mock):
     script(mock, gate := Gate())
     with contextlib.closing(warm.stream("Go", id="closed")) as events:

@@ -14,7 +14,6 @@ from hubspoke.tree import Node, Tree
 from hubspoke_agents.models.scripted import PLACEHOLDER, Move, ScriptedCall
 from hubspoke_agents.rules import SUMMARY_CHARS
 from hubspoke_agents.schema import Refusal, parse_object, read_arguments
-from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Assignment, Call, File, Outcome, Reply, Report, Stored, encode
 from hubspoke_bus.store import Store, shelf
@@ -39,7 +38,7 @@ async def tasks_between(client: Client, since: datetime | None, before: datetime
 
 async def audit_lines(client: Client, task: str) -> AsyncIterator[Line]:
     """The task's messages as the tap prints them. Before each come the setup and files that it is first to name."""
-    store, setups, written = await client.store(AUDITOR), transcript.Setups(), set[object]()
+    store, setups, written = await client.auditor(), transcript.Setups(), set[object]()
     async for record in Tap(store, task, chunks=False).read():
         role, message = record.address.role, record.message
         if isinstance(reply := message.last_reply if isinstance(message, Report) else message, Reply):

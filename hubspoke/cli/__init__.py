@@ -37,7 +37,7 @@ def application() -> App:
         version=_version,
         help="A supervisor and its workers: LLM agents as separate processes on NATS.",
         help_format="plaintext",
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=False),
         result_action="return_value",
     )
     for group, commands in GROUPS.items():

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from hubspoke.cli.options import Commands, Json, Labels, pairs
+from hubspoke.cli.options import Commands, Json, Labels, TaskId, pairs
 from hubspoke.cli.output import say, say_json, say_table
 from hubspoke.cli.views import draw
-from hubspoke.home import Home
+from hubspoke.home import Home, how_to_get
 from hubspoke.results import TaskSummary
-from hubspoke.session import open_client
+from hubspoke.session import open_client, open_reader
 from hubspoke.tree import Node
 from hubspoke.wording import cost, describe, duration, one_line, spending, warn
 from hubspoke_bus.accounts import AUDITOR
@@ -21,7 +21,9 @@ from hubspoke_bus.tap import LiveText, Record, Tap
 KINDS = (*BOSS_KINDS, *OWN_KINDS)
 
 
-async def tasks(*, limit: int = 50, label: Labels = None, json: Json = False) -> None:
+async def tasks(
+    *, limit: Annotated[int, Parameter(show_default=True)] = 50, label: Labels = None, json: Json = False
+) -> None:
     """List tasks, newest first.
 
     Parameters
@@ -30,7 +32,7 @@ async def tasks(*, limit: int = 50, label: Labels = None, json: Json = False) ->
         How many; 0 lists all.
     """
     found, wanted = list[TaskSummary](), pairs(label)
-    async with open_client(Home()) as client, contextlib.aclosing(client.tasks()) as summaries:
+    async with open_reader() as client, contextlib.aclosing(client.tasks()) as summaries:
         async for summary in summaries:
             if wanted.items() <= summary.labels.items():
                 if len(found) == limit > 0:
@@ -48,9 +50,9 @@ async def tasks(*, limit: int = 50, label: Labels = None, json: Json = False) ->
     say_table(rows) if found else warn("No tasks yet. Give the team one: hubspoke run TASK")
 
 
-async def show(id: str, /, *, json: Json = False) -> None:
+async def show(id: TaskId, /, *, json: Json = False) -> None:
     """Show one task as a tree, with time, tokens and cost."""
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         tree = await client.tree(id)
     split = tree.usage_by_kind()
     if json:
@@ -88,13 +90,15 @@ async def tap(
     history
         Begin with what is already stored.
     follow
-        Wait for more.
+        Wait for more, as it does by default.
     text
         With --task, also print replies while they are being written.
     """
     if (kind and kind not in KINDS) or any(name and not TASK_ID.fullmatch(name) for name in (task, role)):
         raise ConfigError(f"--task and --role take a plain name, and --kind one of: {', '.join(KINDS)}.")
-    async with open_client(Home()) as client:
+    async with open_client(Home()) if follow else open_reader() as client:
+        if not (role or client.home.sees_all()):
+            warn(f"note: these credentials see only a part of the team. {how_to_get(AUDITOR)}")
         source = Tap(await client.store(AUDITOR), task, role, kind)
         if follow and not history:
             await source.skip_history()

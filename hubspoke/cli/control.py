@@ -4,25 +4,25 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from hubspoke.cli.options import Commands, Json
+from hubspoke.cli.options import Commands, Json, TaskId
 from hubspoke.cli.output import say, say_json
-from hubspoke.home import Home
-from hubspoke.session import open_client
+from hubspoke.session import open_reader
 from hubspoke.wording import describe_approval, warn
 
-Note = Annotated[str, Parameter(help="Stored with the decision. The model reads a denial's.", show_default=False)]
-By = Annotated[str, Parameter(help="Who decides. By default your login name.", show_default=False)]
+ApprovalId = Annotated[str, Parameter(help="A waiting call's id, from `hubspoke approvals`.")]
+Note = Annotated[str, Parameter(help="Stored with the decision. The model reads a denial's.")]
+By = Annotated[str, Parameter(help="Who decides. By default your login name.")]
 
 
-async def cancel(task: str, /) -> None:
+async def cancel(task: TaskId, /) -> None:
     """Stop a task and all the work below it."""
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         warn(f"task {task} is being cancelled" if await client.cancel(task) else f"task {task} had already ended")
 
 
 async def approvals(*, json: Json = False) -> None:
     """List the calls that wait for a person."""
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         pending = await client.approvals()
     if json:
         say_json(pending)
@@ -32,16 +32,16 @@ async def approvals(*, json: Json = False) -> None:
         warn("No call waits for approval.")
 
 
-async def approve(id: str, /, *, note: Note = "", by: By = "") -> None:
+async def approve(id: ApprovalId, /, *, note: Note = "", by: By = "") -> None:
     """Let a waiting call run."""
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         await client.approve(id, note, by)
     warn(f"approved {id}")
 
 
-async def deny(id: str, /, *, note: Note = "", by: By = "") -> None:
+async def deny(id: ApprovalId, /, *, note: Note = "", by: By = "") -> None:
     """Refuse a waiting call."""
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         await client.deny(id, note, by)
     warn(f"denied {id}")
 

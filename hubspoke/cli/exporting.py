@@ -8,8 +8,7 @@ from typing import Any
 
 from hubspoke.cli.options import Commands
 from hubspoke.cli.output import say_json
-from hubspoke.home import Home
-from hubspoke.session import open_client
+from hubspoke.session import open_reader
 from hubspoke.wording import counted, escape_controls, warn
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import encode
@@ -42,7 +41,7 @@ async def export(
     start, end = _moment("--since", since, days=0), _moment("--until", until, days=1)
     if start and end and start >= end:
         raise ConfigError(f"--since {since} is not before --until {until}. Swap them.")
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         tree = await client.tree(id) if id else None
         if tree and script:
             print(escape_controls(script_of(tree)), end="")

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from hubspoke.launch.vitals import Vitals
     from hubspoke.team import Team
 
-Http = Annotated[str, Parameter(help="Serve /healthz, /readyz and /metrics on [HOST:]PORT.", show_default=False)]
-NodeName = Annotated[str, Parameter(help="Which of the cluster's nodes this broker is.", show_default=False)]
+Http = Annotated[str, Parameter(help="Serve /healthz, /readyz and /metrics on [HOST:]PORT.")]
+NodeName = Annotated[str, Parameter(help="Which of the cluster's nodes this broker is.")]
 PROVISION_SECONDS = 30
 
 
@@ -41,8 +41,8 @@ def broker(
     *,
     team: TeamFile = None,
     node: NodeName = "",
-    listen: Annotated[str, Parameter(help="Replaces `listen` in [broker].", show_default=False)] = "",
-    advertise: Annotated[str, Parameter(help="Replaces `advertise` in [broker].", show_default=False)] = "",
+    listen: Annotated[str, Parameter(help="Replaces `listen` in [broker].")] = "",
+    advertise: Annotated[str, Parameter(help="Replaces `advertise` in [broker].")] = "",
     prepare: Annotated[bool, Parameter(help="Only write nats.conf and the credentials to the home.")] = False,
     print_config: Annotated[bool, Parameter(help="As --prepare, and print nats.conf, passwords included.")] = False,
     provision: Annotated[bool, Parameter(help="Only create the streams, on a NATS server that you run.")] = False,

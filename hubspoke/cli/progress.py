@@ -122,6 +122,8 @@ async def _typed_line() -> AsyncIterator["asyncio.Future[str]"]:
 
 
 async def _name_absent_supervisor(client: Client) -> None:
+    if not client.home.sees_all():
+        return
     roster = Roster((await client.store(AUDITOR)).connection)
     await roster.start([ROOT])
     while not roster.absent(ROOT):

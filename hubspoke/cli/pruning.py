@@ -5,9 +5,8 @@ from datetime import timedelta
 
 from hubspoke.cli.options import Commands, Json, Labels, pairs
 from hubspoke.cli.output import say, say_json
-from hubspoke.home import Home
 from hubspoke.prune import choose, erase
-from hubspoke.session import open_client
+from hubspoke.session import open_reader
 from hubspoke.wording import counted, warn
 from hubspoke_bus.accounts import ADMIN
 from hubspoke_bus.errors import ConfigError, Denied
@@ -43,7 +42,7 @@ async def prune(
         if not TASK_ID.fullmatch(task):
             raise ConfigError(f"{task!r} is no task id. List them with `hubspoke tasks`.")
     age, labels = _age(older_than or "0s"), pairs(label)
-    async with open_client(Home()) as client:
+    async with open_reader() as client:
         store = await client.store(ADMIN)
         if store.connection.credentials.user != ADMIN:
             raise Denied("Pruning needs the admin's credentials. Get them with `hubspoke credentials admin --json`.")

@@ -7,13 +7,26 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hubspoke.cli.options import After, BaseUrl, Commands, ContextPairs, Files, Json, Labels, ModelName, TeamFile, pairs
+from hubspoke.cli.options import (
+    After,
+    BaseUrl,
+    Commands,
+    ContextPairs,
+    Files,
+    Json,
+    Labels,
+    ModelName,
+    Out,
+    TaskId,
+    TeamFile,
+    pairs,
+)
 from hubspoke.cli.output import say, say_json
 from hubspoke.cli.progress import show_progress
 from hubspoke.client import Client, Unfinished
 from hubspoke.home import Home, remote_credentials
 from hubspoke.results import EXIT_STATUS, Result
-from hubspoke.session import open_client
+from hubspoke.session import open_client, open_reader
 from hubspoke.submission import check_task
 from hubspoke.wording import harmless, sources, spending, warn
 from hubspoke_bus.errors import HubspokeError
@@ -33,7 +46,7 @@ async def run(
     model: ModelName = "",
     base_url: BaseUrl = "",
     file: Files = None,
-    out: Path = OUTPUT_FOLDER,
+    out: Out = OUTPUT_FOLDER,
     context: ContextPairs = None,
     label: Labels = None,
     after: After = None,
@@ -45,8 +58,6 @@ async def run(
     ----------
     task
         What the team should do.
-    out
-        Where to save the files that workers made.
     """
     trusted, labels = pairs(context), pairs(label)
     check_task(task, file or [], trusted, labels)
@@ -84,7 +95,7 @@ async def submit(
         _warn_if_idle(home)
 
 
-async def result(id: str, /, *, wait: bool = False, out: Path | None = None, json: Json = False) -> int:
+async def result(id: TaskId, /, *, wait: bool = False, out: Path | None = None, json: Json = False) -> int:
     """Print a task's result.
 
     Parameters
@@ -94,13 +105,13 @@ async def result(id: str, /, *, wait: bool = False, out: Path | None = None, jso
     out
         Save the files that workers made here.
     """
-    async with open_client(home := Home()) as client:
+    async with open_reader() as client:
         try:
             found = await client.result(id, wait=False)
         except Unfinished:
             if not wait:
                 raise
-            _warn_if_idle(home)
+            _warn_if_idle(client.home)
             found = await client.result(id)
         return await present(client, found, out, json)
 

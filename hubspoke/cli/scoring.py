@@ -5,9 +5,7 @@ import contextlib
 import itertools
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from hubspoke.cli.options import BaseUrl, Commands, Concurrency, ContextPairs, Json, pairs
 from hubspoke.cli.output import say, say_json, say_table
@@ -17,6 +15,7 @@ from hubspoke.cli.trials import trial
 from hubspoke.client import Client
 from hubspoke.home import Home
 from hubspoke.session import open_client
+from hubspoke.tree import Tree
 from hubspoke.wording import cost, duration, one_line, warn
 from hubspoke_bus.errors import ConfigError
 
@@ -29,7 +28,7 @@ async def eval_(
     cases: Path,
     /,
     *,
-    role: Annotated[str, Parameter(show_default=False)] = "",
+    role: str = "",
     team: list[Path] | None = None,
     model: list[str] | None = None,
     base_url: BaseUrl = "",
@@ -80,6 +79,8 @@ class Exam:
         from hubspoke.bulk.batch import for_each
         from hubspoke.bulk.evals import Score
 
+        if any(case.workers for case in cases):
+            await self._client.auditor()  # refused before anything is paid for
         began, verdicts = time.monotonic(), {}
 
         async def sit(index: int) -> None:
@@ -102,7 +103,8 @@ class Exam:
             with contextlib.suppress(Exception):
                 await client.cancel(task)
             raise
-        seconds, tree = round(time.monotonic() - began, 3), await client.tree(task)
+        seconds = round(time.monotonic() - began, 3)
+        tree = await client.tree(task) if self._role or case.workers else Tree(task)
         result = own_result(tree, result) if self._role else result
         wrong = problems(case, result, {node.role for node in tree.root.walk()})
         return Verdict(case.name, not wrong, wrong, task, result.answer, result.usage, seconds)

@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 from urllib.parse import quote
 
-from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, ModelName, TeamFile, pairs
+from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, ModelName, Out, TeamFile, pairs
 from hubspoke.cli.output import say
 from hubspoke.cli.running import OUTPUT_FOLDER, chosen_team
 from hubspoke.home import Home
@@ -25,7 +25,7 @@ async def web(*, port: int = 8420, team: TeamFile = None, model: ModelName = "",
     Parameters
     ----------
     port
-        0 takes any free one.
+        By default 8420. 0 takes any free one.
     """
     from hubspoke.web.server import listen, serve
 
@@ -52,7 +52,7 @@ async def mcp(
     base_url: BaseUrl = "",
     context: ContextPairs = None,
     files_from: Path | None = None,
-    out: Path = OUTPUT_FOLDER,
+    out: Out = OUTPUT_FOLDER,
 ) -> None:
     """Serve the team as an MCP tool, on standard input and output.
 
@@ -60,8 +60,6 @@ async def mcp(
     ----------
     files_from
         The folder whose files the caller may attach. By default none.
-    out
-        Where to save the files that workers made.
     """
     require("mcp", "mcp", "`hubspoke mcp`")
     from hubspoke.mcp_server import TeamTool

@@ -4,12 +4,16 @@ import contextlib
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from hubspoke.cli.options import BaseUrl, Commands, Json, ModelName, TeamFile
 from hubspoke.cli.output import say, say_json
-from hubspoke.cli.running import run
+from hubspoke.cli.running import OUTPUT_FOLDER, present, see_through
+from hubspoke.cli.trials import trial
 from hubspoke.home import Home
+from hubspoke.session import fingerprint, open_client
 from hubspoke.wording import one_line, warn
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.subjects import ROOT
@@ -24,6 +28,20 @@ DEMO_TASK = "Which region had the highest revenue, and which product earned the 
 
 async def demo(*, model: ModelName = "", base_url: BaseUrl = "", json: Json = False) -> int:
     """Run a whole task on sample data. Needs no key."""
+    from hubspoke.teamfile import find_team
+
+    _copy_demo()
+    if not model:
+        warn(f"The model's moves are scripted; the broker, processes and SQL on {DEMO_FOLDER}/sales.csv are real.")
+    home, team = Home(), find_team(DEMO_FOLDER / "team.toml", model, base_url)
+    running = home.launcher()
+    taken = home.is_remote() or (running and running.mode != "read" and running.team != fingerprint(team))
+    async with trial(team, role="") if taken else open_client(home, team) as client:
+        task = await client.submit(DEMO_TASK, watch=sys.stderr.isatty())
+        return await present(client, await see_through(client, task), OUTPUT_FOLDER, json)
+
+
+def _copy_demo() -> None:
     try:
         DEMO_FOLDER.mkdir(exist_ok=True)
         for source in (PACKAGE / "demo").iterdir():
@@ -33,20 +51,16 @@ async def demo(*, model: ModelName = "", base_url: BaseUrl = "", json: Json = Fa
         raise ConfigError(
             f"Cannot write {DEMO_FOLDER}: {error.strerror}. Run the demo in a folder of your own."
         ) from None
-    if not model:
-        warn(f"The model's moves are scripted; the broker, processes and SQL on {DEMO_FOLDER}/sales.csv are real.")
-    return await run(DEMO_TASK, team=DEMO_FOLDER / "team.toml", model=model, base_url=base_url, json=json)
 
 
-def init(*, team: TeamFile = None) -> None:
+def init(*, team: Annotated[Path, Parameter(help="The file to write.", show_default=True)] = Path("team.toml")) -> None:
     """Write a starter team file."""
-    path = team or Path("team.toml")
     try:
-        with path.open("x") as file:
+        with team.open("x") as file:
             file.write((PACKAGE / "starter_team.toml").read_text())
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}. Nothing was changed.") from None
-    warn(f"Wrote {path}. Edit it, then: hubspoke check")
+        raise ConfigError(f"Cannot write {team}: {error.strerror}. Nothing was changed.") from None
+    warn(f"Wrote {team}. Edit it, then: hubspoke check")
 
 
 async def check(*, team: TeamFile = None, model: ModelName = "", base_url: BaseUrl = "", json: Json = False) -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, Files, Json, ModelName, TeamFile, pairs
+from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, Files, Json, ModelName, Out, TeamFile, pairs
 from hubspoke.cli.running import OUTPUT_FOLDER, present, see_through
 from hubspoke.client import Client
 from hubspoke.session import open_client
@@ -28,7 +28,7 @@ async def ask(
     model: ModelName = "",
     base_url: BaseUrl = "",
     file: Files = None,
-    out: Path = OUTPUT_FOLDER,
+    out: Out = OUTPUT_FOLDER,
     context: ContextPairs = None,
     json: Json = False,
 ) -> int:
@@ -40,8 +40,6 @@ async def ask(
         The worker or lead.
     text
         Its assignment.
-    out
-        Where to save the files that it made.
     """
     from hubspoke.alone import own_result
     from hubspoke.teamfile import find_team

@@ -93,7 +93,8 @@ class Stay:
                         result = await self._fetch(happening)
                     elif happening and (event := _event(happening)):
                         if event.kind == "approval" and not decided:
-                            warn(f"{how_to_decide(event.message, client.home)}\nIn Python, pass approve=FUNCTION.")
+                            warn(how_to_decide(event.message, client.home))
+                            warn(f"The home is {client.home.path}. To decide in Python, pass approve=FUNCTION.")
                         yield event
         finally:
             await self.leave()

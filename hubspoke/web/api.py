@@ -14,7 +14,7 @@ from starlette.routing import Route
 from hubspoke import history
 from hubspoke.audit import transcript
 from hubspoke.client import Client
-from hubspoke.home import remote_credentials
+from hubspoke.home import how_to_get, remote_credentials
 from hubspoke.tree import Tree
 from hubspoke.web import markdown, timeline
 from hubspoke.web.index import Index
@@ -84,6 +84,8 @@ class Api:
             notice = "The broker cannot be reached. If the team was stopped, start it with `hubspoke up`."
         elif running and running.mode == "read":
             notice = "No team is running. You can read and decide; new tasks wait for `hubspoke up`."
+        elif not self._client.home.sees_all():
+            notice = f"The workers' steps and their spending so far are missing. {how_to_get(AUDITOR)}"
         return {"notice": notice, "approvals": [_shown(approval) for approval in self._index.approvals.values()]}
 
     async def tasks(self, request: Request) -> object:
