@@ -16,7 +16,8 @@ from hubspoke.bulk.taskfile import read_task_file
 from hubspoke.results import result_of
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Report
-from mock_model import Http, call, echo
+from mock_model import Gate, Http, call, echo
+from stage import wait_for
 
 DEMO = Path(hubspoke.__file__).with_name("demo")
 SHIPPED = [json.loads(line) for line in (DEMO / "cases.jsonl").read_text().splitlines()]
@@ -83,6 +84,15 @@ def test_the_running_team_is_scored_on_text_fields_and_workers_at_any_depth(team
         "the answer has no field x",
         "writer was not used",
     ]
+
+
+def test_a_terminated_eval_cancels_its_cases(team, mock):
+    mock.on("supervisor", gate := Gate())
+    process = team.start("eval", team.write("slow.jsonl", '{"task": "Wait", "expect": "never"}'), ready=False)
+    wait_for(lambda: gate.reached)
+    process.terminate()
+    assert process.wait() == 130
+    assert wait_for(lambda: mock.requests[0].dropped)
 
 
 def test_the_shipped_answers_are_those_of_the_data():

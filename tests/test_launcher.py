@@ -140,14 +140,6 @@ async def test_a_running_team_is_changed_and_loses_no_task(small, mock):
     assert (small.pids("clerk"), len(small.pids("supervisor")), len(mock.seen("clerk"))) == (clerk, 2, 1)
 
 
-async def test_a_reload_that_fails_midway_brings_the_old_team_back(small):
-    small.up()
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        small.team({"scribe": {}}, broker={"listen": f"127.0.0.1:{taken.getsockname()[1]}"})
-        assert "runs on as it was" in small.cli("reload", status=2).stderr
-    assert "Paris" in (await small.run()).answer
-
-
 async def test_a_removed_role_gives_an_error_result_and_does_not_resume_when_it_returns(small, mock):
     clerk = {"tools": ["list_files"], "approve": ["list_files"]}
     small.team({"clerk": clerk})
@@ -156,6 +148,10 @@ async def test_a_removed_role_gives_an_error_result_and_does_not_resume_when_it_
     running = asyncio.create_task(small.run(id="first"))
     async with small.connect() as client:
         await eventually(client.approvals)
+        with socket.create_server(("127.0.0.1", 0)) as taken:  # this fails midway, and the old team comes back
+            small.team({"scribe": {}}, broker={"listen": f"127.0.0.1:{taken.getsockname()[1]}"})
+            assert "runs on as it was" in small.cli("reload", status=2).stderr
+        assert small.pids("clerk")
         small.team({"scribe": {}})
         assert "removed: clerk" in small.cli("reload").stdout
         await running

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import asyncio
 import io
 import os
 import sys
@@ -67,6 +68,6 @@ def main() -> None:
         status = 2 if isinstance(error, ConfigError) else 1
     except BrokenPipeError:
         os._exit(141)  # a normal exit would try to flush again
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         status = 130
     sys.exit(status or 0)

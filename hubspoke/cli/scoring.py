@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import signal
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,6 +53,8 @@ async def eval_(
     from hubspoke.bulk.evals import read_cases
     from hubspoke.bulk.taskfile import read_task_file
 
+    if scoring := asyncio.current_task():  # a CI job that times out cancels its cases, as Ctrl-C does
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, scoring.cancel)
     file, trusted, scores = read_task_file(cases), pairs(context), []
     found = read_cases(file)
     for note in file.notes:
