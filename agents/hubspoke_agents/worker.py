@@ -14,6 +14,7 @@ from hubspoke_agents.worker_rules import WorkerRules
 from hubspoke_agents.workspace import Workspace
 from hubspoke_bus.lease import Lease
 from hubspoke_bus.messages import Approval, Assignment, Call, Intent, Outcome, Reply
+from hubspoke_bus.subjects import INTENT
 
 UNKNOWN = "Error: this call was interrupted, and its outcome is unknown. It may have taken effect: do not repeat it."
 RECAP_CHARS = 1000
@@ -67,7 +68,7 @@ class WorkerJob(Job):
         self.workspace.close()
 
     def _intent_slot(self, index: int) -> str:
-        return f"{self.call_slot(index)}-intent"
+        return self.call_slot(index) + INTENT
 
     def _call_id(self, index: int) -> str:
         return f"{self.address.task}.{self.address.position(len(self.journal.turns), index)}"

@@ -14,6 +14,7 @@ OWN_KINDS = ("step", "report", "approval", "blob", "setup")
 
 CANCEL = "cancel"
 WATCH = "watch"
+INTENT = "-intent"  # added to the slot of a call
 PEERS = "peers"  # never leaves a role's own account
 
 

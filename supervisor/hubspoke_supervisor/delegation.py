@@ -9,7 +9,7 @@ from hubspoke_agents.rules import cast_doubt
 from hubspoke_bus.errors import Denied, Malformed
 from hubspoke_bus.messages import Approval, Assignment, Cancel, Notice, Outcome, Reply, Report, Usage, Watch
 from hubspoke_bus.store import expect
-from hubspoke_bus.subjects import CANCEL, WATCH, Address, decision_slot
+from hubspoke_bus.subjects import CANCEL, INTENT, WATCH, Address, decision_slot
 
 RECALL_SECONDS = 0.8
 
@@ -105,7 +105,7 @@ class Delegation:
             report.status, report.cause, report.reason = "cancelled", "cancelled", "It was cancelled."
         elif self._roster.absent(role):
             report.reason = f"{role} timed out: it has no live replica. Start one with `hubspoke serve {role}`."
-        if any(slot.endswith("-intent") and slot.removesuffix("-intent") not in steps for slot in steps):
+        if any(slot.endswith(INTENT) and slot.removesuffix(INTENT) not in steps for slot in steps):
             cast_doubt(report, "outcome_unknown", "The outcome of one of its calls is unknown.")
         return report
 
