@@ -92,7 +92,8 @@ def test_two_runs_share_a_launcher_and_outlast_its_kill(small, mock):
     os.kill(pids[0], signal.SIGKILL)
     assert all_end(pids)
     gate.open()
-    assert [("Paris" in run.stdout.read(), run.wait()) for run in runs] == [(True, 0)] * 2
+    for run in runs:
+        assert ("Paris" in run.stdout.read(), run.wait()) == (True, 0), run.log.read_text()
     assert all_end([launcher(small)["pid"], launcher(small)["broker_pid"]])
 
 
