@@ -1,6 +1,7 @@
 """From what a caller gives to the supervisor's assignment, with its files stored first."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,9 +87,13 @@ async def carry_over(
     for report in answered.reports:
         if report.status == "done":
             files = [file for file in report.files if file.sha256 in kept]
-            inputs.append(Input(_earlier(report.id), report.output, files, report.citations))
+            verified = [cited for cited in report.citations if cited not in report.unverified]
+            inputs.append(Input(_earlier(report.id), report.output, files, verified))
     return inputs
 
 
 def _earlier(name: str) -> str:
+    """`answer`, then `earlier-answer`, `earlier2-answer`, and so on."""
+    if found := re.match(r"earlier(\d*)-", name):
+        return f"earlier{int(found[1] or 1) + 1}-{name[found.end() :]}"
     return f"earlier-{name}"

@@ -8,9 +8,9 @@ import subprocess
 from collections import Counter
 
 import nats
-from stage import eventually, wait_for
 
 from hubspoke_bus.server import find_server
+from stage import eventually, wait_for
 
 ROLES = ("supervisor", "a", "b", "lead", "c")
 NUMBERS = itertools.count()

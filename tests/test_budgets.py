@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 import pytest
+
 from mock_model import Gate, call, echo
 from stage import eventually
 

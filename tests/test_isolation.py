@@ -8,6 +8,7 @@ import contextlib
 import json
 
 import pytest
+
 from layouts import NUMBERS, careless, ours
 from stage import Stage, eventually
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 
 import pytest
+
 from mock_model import Call, Gate, Http, call, echo
 from stage import eventually
 
@@ -339,3 +340,6 @@ async def test_a_follow_up_gets_the_earlier_question_answer_reports_and_files(te
     assert second.answer.startswith("256 ")
     brief = mock.seen("supervisor")[-1].task
     assert all(part in brief for part in ("And now?", "The first question", "The first answer", "notes.txt", "big.bin"))
+    mock.on("supervisor", "Nothing new")
+    await team.run("And then?", after=second.task)
+    assert "earlier2-answer: The first answer" in mock.seen("supervisor")[-1].task

@@ -7,10 +7,9 @@ from msgspec import Struct
 
 from hubspoke.submission import new_assignment
 from hubspoke_agents.tables import rows
-from hubspoke_agents.tables.base import Unreadable
 from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.tables.load import format_of, sheets_of
-from hubspoke_agents.text import decode_text
+from hubspoke_agents.text import Unreadable, decode_text
 from hubspoke_bus.errors import ConfigError
 
 MAX_MEGABYTES = 100

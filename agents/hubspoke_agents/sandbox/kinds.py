@@ -71,6 +71,7 @@ def environment(kind: Kind, places: Places) -> dict[str, str]:
         "HOME": temporary,
         "TMPDIR": temporary,
         "PYTHONPATH": os.pathsep.join(_packages()),
+        "PYTHONWARNINGS": "ignore::DeprecationWarning",
         "MPLBACKEND": "Agg",
         "OMP_NUM_THREADS": "1",
     }

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from hubspoke_agents.schema import Refusal
-from hubspoke_agents.text import Unreadable as Unreadable
 
 T = TypeVar("T")
 
