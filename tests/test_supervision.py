@@ -148,6 +148,14 @@ async def test_incomplete_and_broken_calls_are_corrected(team, mock):
     assert "not a JSON object" in mock.seen("writer")[2].results[0]
 
 
+async def test_an_instruction_under_another_name_is_understood(team, mock):
+    mock.on("supervisor", [call("writer", input="a poem"), call("writer", topic="rain", form="poem")], echo)
+    mock.on("writer", lambda request: f"wrote {request.task}")
+    result = await team.run()
+    assert [report.output for report in result.reports] == ["wrote a poem"]
+    assert 'For example: {"instruction"' in result.answer
+
+
 async def test_an_invented_tool_does_not_end_a_long_run(team, mock):
     searches = [call("search", query=str(number)) for number in range(6)]
     mock.on("supervisor", call("researcher", instruction="dig"), forward("researcher-1"))

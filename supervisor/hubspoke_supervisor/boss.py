@@ -10,7 +10,7 @@ from hubspoke_bus.store import shelf
 from hubspoke_bus.subjects import Address
 from hubspoke_supervisor import budget, prompts
 from hubspoke_supervisor.delegation import Delegation
-from hubspoke_supervisor.plan import Order, Reading
+from hubspoke_supervisor.plan import Order, Reading, read_order
 from hubspoke_supervisor.rules import BossRules
 
 
@@ -30,7 +30,7 @@ class BossJob(Job):
         delegation = Delegation(self, self._child(call, index))
         report = await delegation.stored_report() if self.stored else None
         if not report:
-            order = read_arguments(call.arguments, Order)
+            order = read_order(call)
             if obstacle := self._obstacle(call, order, earlier):
                 return await self.store_outcome(index, Outcome(f"Error: {obstacle}", failed=True))
             inputs = await self._hand_down(order, reply, index, earlier)
@@ -73,7 +73,7 @@ class BossJob(Job):
         waiting, seen = [later], set[str]()
         while waiting and earlier not in seen:
             turn, index = self.journal.positions[waiting.pop()]
-            needs = read_arguments(self.journal.turns[turn].reply.calls[index].arguments, Order).needs
+            needs = read_order(self.journal.turns[turn].reply.calls[index]).needs
             waiting += [name for name in needs if name in self.journal.reports and name not in seen]
             seen.update(needs)
         return earlier in seen

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hubspoke_agents.journal import Journal
 from hubspoke_agents.rules import refused
-from hubspoke_agents.schema import Refusal, read_arguments
+from hubspoke_agents.schema import Refusal, convert, parse_object, read_arguments
 from hubspoke_bus.messages import Call, Report
 from hubspoke_supervisor.prompts import Subordinate, describe
 
@@ -61,7 +61,7 @@ class Planner:
                     require_known([read_arguments(call.arguments, Reading).id], known)
                     planned.append(call)
                     continue
-                role, order = self._subordinate(call.name), _order(call)
+                role, order = self._subordinate(call.name), read_order(call)
                 if objection := _repeated(earlier[order.work(role)]):
                     planned.append(replace(refused(call, objection), repeat=True))
                     continue
@@ -91,14 +91,21 @@ class Planner:
 
 def require_known(ids: list[str], known: set[str]) -> None:
     if unknown := [name for name in ids if name not in known]:
-        choices = f"Use one of: {', '.join(sorted(known))}." if known else "There is none yet: leave out inputs."
+        choices = (
+            f"Use one of: {', '.join(sorted(known))}."
+            if known
+            else "There is none yet: first call a worker with an instruction alone."
+        )
         raise Refusal(f"No report or file has the id {unknown[0]!r}. {choices}")
 
 
-def _order(call: Call) -> Order:
-    """Small models mend a call only when they are shown a good one."""
+def read_order(call: Call) -> Order:
+    """Small models call the instruction `input` or `task`, and mend a call only when they are shown a good one."""
     try:
-        return read_arguments(call.arguments, Order)
+        given = {name: value for name, value in parse_object(call.arguments).items() if value is not None}
+        if "instruction" not in given and len(others := given.keys() - Order.__struct_fields__) == 1:
+            given["instruction"] = given[others.pop()]
+        return convert(given, Order)
     except Refusal as refusal:
         raise Refusal(f'{refusal} For example: {{"instruction": "the whole question"}}') from None
 
@@ -111,7 +118,7 @@ def _earlier_work(journal: Journal) -> defaultdict[Work, list[Report]]:
     reports = defaultdict(list)
     for call, outcome in journal.calls():
         if outcome.report:
-            reports[read_arguments(call.arguments, Order).work(call.role)].append(outcome.report)
+            reports[read_order(call).work(call.role)].append(outcome.report)
     return reports
 
 
