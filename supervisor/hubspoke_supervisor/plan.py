@@ -91,11 +91,7 @@ class Planner:
 
 def require_known(ids: list[str], known: set[str]) -> None:
     if unknown := [name for name in ids if name not in known]:
-        choices = (
-            f"Use one of: {', '.join(sorted(known))}."
-            if known
-            else "There is none yet: first call a worker with an instruction alone."
-        )
+        choices = f"Use one of: {', '.join(sorted(known))}." if known else "None exists: call a worker first."
         raise Refusal(f"No report or file has the id {unknown[0]!r}. {choices}")
 
 
