@@ -95,7 +95,7 @@ class Rules(ABC):
             if any(call.name != self.ending for call in reply.calls):
                 return replace(reply, calls=self.screen(journal, reply))
             if reply.objection or not (reply.calls or reply.text.strip()):
-                raise Refusal(reply.objection or "Your reply was empty. Call a tool, or give your answer.")
+                raise Refusal(reply.objection or "Your reply was empty. Use a listed tool, or write plain text.")
             return self.conclude(journal, reply)
         except Refusal as refusal:
             if reply.calls:

@@ -15,7 +15,7 @@ from hubspoke_agents.workspace import LONG_CHARS, LONG_TEXTS, input_files, long_
 from hubspoke_bus.messages import Assignment, Call, Reply, Report, ToolSpec
 
 SYSTEM = """You are {name}, one worker in a team. Your job: {description}
-Do only what you are asked{with_tools}. Then reply with the result, or call report. \
+Do only what you are asked{with_tools}. Then write the result as plain text, or call report. \
 Never invent facts or figures: if you cannot do it, say so."""
 SOURCE = re.compile(r"\w+://[^\s<>\"')\]]+|[\w./-]+\.[A-Za-z]\w{1,7}\b")
 FINDINGS = 10
