@@ -139,7 +139,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--contenders", default=",".join(CONTENDERS))
     parser.add_argument("--cells", default=",".join(CELLS))
-    parser.add_argument("--repeat", type=int, default=1)
+    parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="draw seq64 and fan64 to this file")
     options, table = parser.parse_args(), {}
     for name in options.cells.split(","):

@@ -46,10 +46,13 @@ def listen(port: int) -> socket.socket:
     if not 0 <= port < 65536:
         raise ConfigError(f"{port} is no port. Use 1 to 65535, or 0 for any free one.")
     try:
-        return socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise ConfigError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
+    # asyncio sets this only on sockets of its own. Without it each response's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def serve(client: Client, listener: socket.socket, token: str, ready: Callable[[], None]) -> None:
