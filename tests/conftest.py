@@ -3,12 +3,16 @@ the module defines `set_up(stage)` to write its team file, and each test scripts
 """
 
 import contextlib
+import signal
 
 import pytest
 from hypothesis import settings
 
 from mock_model import MockModel
 from stage import Stage
+
+# A shell ignores SIGINT for what it runs in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")

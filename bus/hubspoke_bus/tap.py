@@ -20,7 +20,7 @@ from hubspoke_bus.errors import Malformed
 from hubspoke_bus.messages import Stored, Text
 from hubspoke_bus.slots import Entry, role_of
 from hubspoke_bus.store import Store
-from hubspoke_bus.subjects import ROOT, Address, parse
+from hubspoke_bus.subjects import ROOT, Address, parse, reply_slot
 
 BACKSTOP_SECONDS = 2
 
@@ -55,6 +55,21 @@ class LiveText(Struct):
         return {"kind": "text", **self.address._asdict(), "message": self.message}
 
 
+class _Pushed:
+    """What has been pushed since the last read."""
+
+    def __init__(self) -> None:
+        self.roles, self.texts, self.wake = set[str](), list[LiveText](), asyncio.Event()
+
+    async def stored(self, message: Msg) -> None:
+        self.roles.add(role_of(message.subject))
+        self.wake.set()
+
+    async def writing(self, message: Msg) -> None:
+        self.texts.append(LiveText(parse(message.subject)[0], msgspec.json.decode(message.data, type=Text)))
+        self.wake.set()
+
+
 class Tap:
     """Each read goes on from where the last one ended. Without the auditor's rights it sees the root alone."""
 
@@ -84,38 +99,31 @@ class Tap:
 
     async def follow(self, text: bool = False) -> AsyncGenerator[Record | LiveText, None]:
         """Read on for ever. With `text`, replies that are being written come too."""
-        connection = self._store.connection
-        stirred, written, wake = set[str](), list[LiveText](), asyncio.Event()
-
-        async def stored(message: Msg) -> None:
-            stirred.add(role_of(message.subject))
-            wake.set()
-
-        async def writing(message: Msg) -> None:
-            piece = msgspec.json.decode(message.data, type=Text)
-            written.append(LiveText(parse(message.subject)[0], piece))
-            wake.set()
-
+        connection, pushed = self._store.connection, _Pushed()
+        stirred, written, wake = pushed.roles, pushed.texts, pushed.wake
         async with contextlib.AsyncExitStack() as stack:
-            wanted = [(pattern.replace("hubspoke", "tap", 1), stored) for pattern in self._patterns(self._role or "*")]
-            wanted += [(f"live.{self._role or '*'}.text.{self._task or '*'}.*", writing)] if text else []
+            wanted = [
+                (pattern.replace("hubspoke", "tap", 1), pushed.stored) for pattern in self._patterns(self._role or "*")
+            ]
+            wanted += [(f"live.{self._role or '*'}.text.{self._task or '*'}.*", pushed.writing)] if text else []
             for subject, callback in wanted:
                 subscription = await connection.subscribe(subject, callback)
                 stack.push_async_callback(_unsubscribe, subscription.unsubscribe)
             clock, read_all_at = asyncio.get_running_loop().time, 0.0
             while True:
                 wake.clear()
-                while written:
-                    yield written.pop(0)
                 roles, due = stirred.copy(), clock() >= read_all_at
                 stirred.clear()
                 if due:
                     read_all_at = clock() + BACKSTOP_SECONDS
                 if roles or due:
                     async for record in self.read(None if due else roles):
-                        while written:  # text that came before the record that completes it
-                            yield written.pop(0)
+                        if any(_completes(record, piece) for piece in written):
+                            while written:
+                                yield written.pop(0)
                         yield record
+                while written and not stirred:  # text comes after what was stored before it
+                    yield written.pop(0)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(wake.wait(), read_all_at - clock())
 
@@ -146,6 +154,12 @@ async def to_record(store: Store, entry: Entry) -> Record:
     except Malformed:
         message = entry.data.decode(errors="replace")
     return Record(entry.time, entry.subject, entry.seq, *parse(entry.subject), message)
+
+
+def _completes(record: Record, piece: LiveText) -> bool:
+    return record.address == piece.address and (
+        record.kind == "report" or record.slot == reply_slot(piece.message.turn)
+    )
 
 
 async def _unsubscribe(unsubscribe: Callable[[], Awaitable[None]]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import subprocess
 
 from hubspoke.home import Home, private
@@ -14,6 +15,7 @@ from hubspoke_bus.server import find_server, provision
 
 log = logging.getLogger("hubspoke")
 
+GO_HEAP_GROWTH = "40"  # percent; Go's default lets the broker's heap double before it collects
 START_SECONDS = 120  # a large store takes a while to open
 CLUSTER_SECONDS = 5
 # Outlives us by a moment: if our end of its pipe closes without a word, we were killed, and it ends the broker.
@@ -45,6 +47,7 @@ class LocalBroker:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
                 umask=0o077,
+                env={"GOGC": GO_HEAP_GROWTH, **os.environ},
             )
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", GUARD, str(self.pid)], stdin=subprocess.PIPE, start_new_session=True

@@ -36,7 +36,9 @@ class Index:
     def __init__(self, path: Path | None = None) -> None:
         """With no path, it is private and vanishes with this object."""
         self._lock = threading.Lock()
-        self._database = sqlite3.connect(path or "", BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self._database = sqlite3.connect(
+            path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         self._database.executescript(f"pragma synchronous = normal; begin immediate; {SCHEMA} commit;")
 
     def search(self, files: dict[str, Path], query: str, limit: int) -> tuple[list[Hit], dict[str, str]]:
