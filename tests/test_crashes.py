@@ -178,6 +178,19 @@ async def test_a_replica_that_wakes_after_a_prune_does_not_start_again(team, moc
         assert team.cli("tap", "--task", "gone", "--history", "--no-follow").stdout.count("\n") == 1
 
 
+async def test_a_reply_that_comes_after_the_successor_s_report_is_not_stored(team, mock):
+    late = Gate(call("look", what="late"))
+    mock.on("supervisor", call("twin", instruction="look"), call("finish", forward="twin-1"))
+    mock.on("twin", lambda _: "from the successor" if late.reached else late)
+    async with team.connect() as client:
+        task = await client.submit("Look")
+        await eventually(lambda: late.reached)
+        async with holder_paused(team, client, task):
+            late.open()
+            result = await client.result(task)
+        assert (result.answer, result.usage) == ("from the successor", (await client.tree(task)).root.usage)
+
+
 async def test_a_task_outlives_kills_at_submission_and_in_fan_out_and_of_the_broker(team, mock):
     gate = Gate("helped")
     mock.on("supervisor", [call("other", instruction=f"part {n}") for n in range(3)], echo)

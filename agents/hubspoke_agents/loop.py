@@ -152,6 +152,9 @@ class Job(ABC):
         return call_slot(len(self.journal.turns), index)
 
     async def store_step(self, slot: str, step: Message) -> None:
+        # A successor's last reply is in its report, so that turn's slot does not fence us off.
+        if self.lease.lapsed and await self.store.get(self.address.subject("report")):
+            raise Overtaken
         if not await self.store.claim(self.address, "step", step, slot):
             raise Overtaken
 

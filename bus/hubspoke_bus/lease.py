@@ -51,14 +51,19 @@ class Lease:
 
     async def take(self) -> None:
         await self._sit()
-        if self._era() != self._taken_in:
+        if self.lapsed:
             self.fresh, self._taken_in = False, self._era()
+
+    @property
+    def lapsed(self) -> bool:
+        """Whether another replica may have had the assignment since we took it."""
+        return self._era() != self._taken_in
 
     def check(self) -> None:
         """Call before anything that costs money or has an effect."""
         if self.leaving:
             raise HandOver
-        if self._era() != self._taken_in:
+        if self.lapsed:
             raise Overtaken
 
     @contextlib.asynccontextmanager
