@@ -139,6 +139,10 @@ async def test_a_doubtful_column_cannot_be_added_up_and_says_why(desk, text, cau
         ("x;y\n1.234;2,5\n", [["1234", "2.5"]]),
         ("x\n12,5\n3,25\n", [["12.5"], ["3.25"]]),
         ("zip,id\n01234,12345678901234567890\n", [["01234", "12345678901234567890"]]),
+        ("version\n3.9\n3.10\n3.11\n", [["3.9"], ["3.10"], ["3.11"]]),
+        ("section\n1.1\n1.10\n", [["1.1"], ["1.10"]]),
+        ("price\n2.10\n2.90\n", [["2.1"], ["2.9"]]),
+        ("price\n2.1\n2.10\n2.05\n", [["2.1"], ["2.1"], ["2.05"]]),
         ("region,sex\nEU,male\nNA,NA\n", [["EU", "male"], ["NA", "NULL"]]),
         ("a,1\nb,2\n", [["a", "1"], ["b", "2"]]),
         ("land,2023,2024\nPeru,1,2\n", [["Peru", "1", "2"]]),
@@ -171,6 +175,7 @@ async def test_what_was_left_out_is_said_above_the_result(desk):
     [
         ("k,x\na,5\nb,7\nc,1\nAll regions,13\n", "last row is the sum of the others"),
         ("k\tx\na\t1.234\nb\t950\n", "was read with the style 1,234.5"),
+        ("k,x\na,1.1\nb,1.10\n", "its 1.10 may be a version or section, and not the number 1.1."),
         ("k,x\na,15/03/55\n", "years of two digits"),
         ("k,x\na,2024-01-16 23:22:01 -0500\n", "another day than in the file.\nx\n2024-01-17 04:22:01+00:00"),
     ],

@@ -27,6 +27,7 @@ AMOUNT = re.compile(
 )
 DATE = re.compile(r"(\d\d?[-/]\d\d?[-/]\d\d|\d{4}-\d\d-\d\d[T ]\d|[A-Z][a-z]{2,8} \d\d?, \d{4}).*")
 SHORT_YEAR = re.compile(r"\d\d?[-/.]\w+[-/.]\d\d( .*)?")
+TWO_COUNTS = re.compile(r"\d+\.(?:0|[1-9]\d*)")
 MINUS = "[-\u2212\u2013]"
 SAMPLE = 200
 
@@ -133,7 +134,7 @@ class Column:
         self._values = f"from (select line, {source} as cell, {self._bare} as v {self._rows})"
         self._present = present
         self._misfit: tuple[int, str] | None = None
-        self.readings = self._fitting()
+        self.readings = [] if self._counts_past_nine() else self._fitting()
 
     def settle(self, shown: set[str], separator: str) -> None:
         """Choose between two readings by the conventions that other columns show, else by the file's separator."""
@@ -206,6 +207,23 @@ class Column:
         """Before the number or after it, and never inside: 12€50 is not 1250."""
         unit = "[ \u00a0]*" + re.sub(r"[$.]", r"[\g<0>]", self._unit) + "[ \u00a0]*"
         return rf"^(\D?){unit}|{unit}(\D?)$"
+
+    def _counts_past_nine(self) -> bool:
+        """Versions and sections go from 3.9 to 3.10, which as a number would be 3.1."""
+        if not (self._sample and all(map(TWO_COUNTS.fullmatch, self._sample))):
+            return False
+        cell = self.source
+        tens = f"select {cell}[:-3] {self._rows} and {cell} like '%.10'"
+        ones = f"select {cell}[:-2] {self._rows} and regexp_matches({cell}, '[.][19]$')"
+        others = f"{self._rows} and not regexp_full_match({cell}, {literal(TWO_COUNTS.pattern)}) limit 1"
+        if not (found := self._all(f"{tens} intersect {ones} order by 1 limit 1")) or self._all(others):
+            return False
+        [(whole,)] = found
+        self._note(
+            f"is left as text, since its {whole}10 may be a version or section, and not the number {whole}1. "
+            "If it holds amounts, use x::double."
+        )
+        return True
 
     def _fitting(self) -> list[Reading]:
         sample = (
