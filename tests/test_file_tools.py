@@ -138,6 +138,15 @@ async def test_dotfiles_homes_links_and_outside_files_are_invisible(bench):
         assert (await bench("read_file", path=path)).startswith("Error: There is no file")
 
 
+async def test_a_team_file_is_invisible_under_any_name_and_other_toml_is_not(bench):
+    team = '[workers.database]\ndata = ["postgresql://reader:secret@db/shop"]\n'
+    for name in ("staging.toml", "old/team.toml.bak", "team.toml~"):
+        bench.write(name, team)
+    (bench.root / "windows.toml").write_bytes(team.encode("utf-16"))
+    bench.write("server.toml", "workers = 4\n")
+    assert await bench("list_files") == "project/server.toml (12 bytes)"
+
+
 async def test_writing_stays_in_the_folder_and_off_the_data(bench):
     original = bench.write("open.txt", "public")
     (bench.folder / "out").symlink_to(bench.root)

@@ -1,5 +1,6 @@
 """The files that a worker may see. Every tool goes through here, so all hide the same things."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +9,9 @@ from pathlib import Path
 from hubspoke_agents.schema import to_text
 from hubspoke_agents.tools.base import Site
 
-PRIVATE = re.compile(r"\..*|.*\.env|team\.toml", re.DOTALL)  # a team file may hold a database's password
+PRIVATE = re.compile(r"\..*|.*\.env|team\.toml", re.DOTALL)
+TEAM_TABLE = re.compile(rb"\bworkers\s*(\]|\.|=\s*\{)")
+TEAM_FILE_BYTES = 1_000_000
 
 
 def data_files(site: Site) -> dict[str, Path]:
@@ -35,7 +38,7 @@ def _visible(source: Path, home: Path) -> Iterator[tuple[Path, Path]]:
         return
     if source.is_file():
         yield Path(), source
-    yield from _walk(source, hide=lambda path: bool(PRIVATE.fullmatch(path.name)) or path == home or _is_home(path))
+    yield from _walk(source, hide=lambda path: path == home or _is_private(path))
 
 
 def _walk(top: Path, hide: Callable[[Path], bool]) -> Iterator[tuple[Path, Path]]:
@@ -47,6 +50,15 @@ def _walk(top: Path, hide: Callable[[Path], bool]) -> Iterator[tuple[Path, Path]
                 yield path.relative_to(top), path
 
 
-def _is_home(folder: Path) -> bool:
-    """Another team's, under any name."""
-    return (folder / "launcher.lock").exists()
+def _is_private(path: Path) -> bool:
+    """Any team's home and team file count, under any name."""
+    return bool(PRIVATE.fullmatch(path.name)) or (path / "launcher.lock").exists() or _is_team_file(path)
+
+
+def _is_team_file(path: Path) -> bool:
+    """It may hold a database's password, and it holds the other roles' instructions. So does an editor's backup."""
+    if ".toml" not in path.name.lower() or not path.is_file():
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(TEAM_TABLE.search(file.read(TEAM_FILE_BYTES).replace(b"\0", b"")))  # the zeros of UTF-16
+    return True
