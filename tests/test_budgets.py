@@ -84,6 +84,21 @@ async def test_a_role_with_no_replica_is_named_and_the_time_budget_ends_the_wait
     assert done.stdout == "here-1: what we found\n"
 
 
+async def test_what_a_silent_lead_handed_down_is_a_doubt(stage, mock):
+    stage.team({"desk": {"workers": ["clerk"], "timeout_seconds": 4}, "clerk": {}}, {"direct_answers": True})
+    mock.on("supervisor", call("desk", instruction="refund"), "Nothing was refunded")
+    mock.on("desk", call("clerk", instruction="refund"))
+    mock.on("clerk", Gate())
+    stage.start("broker")
+    desk, *_ = (stage.start("serve", role) for role in ("desk", "clerk", "supervisor"))
+    running = asyncio.create_task(stage.run())
+    await eventually(lambda: mock.seen("clerk"))
+    desk.kill()
+    result = await running
+    assert (result.status, result.cause, result.usage.estimated) == ("partial", "outcome_unknown", True)
+    assert "handed down may have taken effect" in result.reason
+
+
 async def test_confidence_completion_direct_answers_and_escalation(stage, mock):
     workers = {
         "careful": {"workers": ["a"], "min_confidence": 0.8, "max_steps": 4},

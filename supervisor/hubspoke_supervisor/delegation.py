@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from hubspoke_agents.loop import Job
 from hubspoke_agents.rules import cast_doubt
 from hubspoke_bus.errors import Denied, Malformed
@@ -94,11 +96,12 @@ class Delegation:
             return Report("failed", cause="error", reason=f"{self._child.role} sent a {error}")
 
     async def _give_up(self) -> Report:
-        """What it spent is still counted, and a side effect that it left open is still a doubt."""
+        """What it spent is still counted, and a side effect that it may have left open is still a doubt."""
         self.given_up, role = True, self._child.role
         await self._store.write(self._child, "control", Cancel(), CANCEL)
         steps = await self._store.read_slots(self._child, "step")
-        spent = [step.usage for step in steps.values() if isinstance(step, Reply)]
+        replies = [step for step in steps.values() if isinstance(step, Reply)]
+        spent = [reply.usage for reply in replies]
         spent += [step.report.usage for step in steps.values() if isinstance(step, Outcome) and step.report]
         report = Report("failed", cause="timeout", reason=f"{role} timed out.", usage=sum(spent, Usage()))
         if self._job.control.cancelled:
@@ -107,6 +110,9 @@ class Delegation:
             report.reason = f"{role} timed out: it has no live replica. Start one with `hubspoke serve {role}`."
         if any(slot.endswith(INTENT) and slot.removesuffix(INTENT) not in steps for slot in steps):
             cast_doubt(report, "outcome_unknown", "The outcome of one of its calls is unknown.")
+        if any(call.role for reply in replies for call in reply.calls):  # we may not read the streams below it
+            report.usage = replace(report.usage, estimated=True)
+            cast_doubt(report, "outcome_unknown", "Work that it handed down may have taken effect, and is not counted.")
         return report
 
     async def _next_news(self) -> None:
