@@ -45,8 +45,8 @@ def summarize(asked: Record, answered: Record | None) -> TaskSummary:
     return summary
 
 
-async def pending_approvals(store: Store) -> list[Approval]:
-    requests = [await to_record(store, entry) async for entry in store.scan(f"hubspoke.{ROOT}.approval.>")]
+async def pending_approvals(store: Store, task: str = "*") -> list[Approval]:
+    requests = [await to_record(store, entry) async for entry in store.scan(f"hubspoke.{ROOT}.approval.{task}.>")]
     approvals = [record.message for record in requests if isinstance(record.message, Approval)]
     return [approval for approval in approvals if not await settled(store, approval)]
 
@@ -66,7 +66,10 @@ async def _read_summary(store: Store, entry: Entry) -> TaskSummary | None:
     if isinstance(asked.message, Tombstone):
         return None
     report = await store.get(asked.address.subject("report"))
-    return summarize(asked, await to_record(store, report) if report else None)
+    found = summarize(asked, await to_record(store, report) if report else None)
+    if not report and await pending_approvals(store, found.task):
+        found.status = "waiting"
+    return found
 
 
 async def settled(store: Store, approval: Approval) -> str:

@@ -61,7 +61,7 @@ class Result(Struct):
 
 class TaskSummary(Struct):
     task: str
-    status: str  # "open" until it has a report
+    status: str  # until it has a report: "open", or "waiting" for a person
     instruction: str
     labels: dict[str, str]
     submitted: datetime

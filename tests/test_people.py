@@ -62,6 +62,7 @@ async def test_an_approval_two_levels_down_outlives_every_process_and_runs_once(
     (request,) = wait_for(lambda: stage.json("approvals"))
     assert (request["task"], request["role"], request["tool"]) == (task, "clerk", "refund")
     assert (request["arguments"], request["context"]) == ({"amount": 40}, {"customer": "42"})
+    assert [listed["status"] for listed in stage.json("tasks")] == ["waiting"]
     launcher.kill()
     launcher.wait()
     stage.cli("approve", request["id"], "--note", "fine", "--by", "finance")
