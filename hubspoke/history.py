@@ -35,14 +35,16 @@ async def summary(store: Store, task: str) -> TaskSummary | None:
     return await _read_summary(store, entry) if entry else None
 
 
-def summarize(asked: Record, answered: Record | None) -> TaskSummary:
-    task, report = asked.message, answered.message if answered else None
+def summarize(asked: Record) -> TaskSummary:
+    task = asked.message
     text, labels = (task.instruction, task.labels) if isinstance(task, Assignment) else (str(task), {})
-    summary = TaskSummary(asked.address.task, "open", text, labels, asked.time, None, None)
-    if answered and isinstance(report, Report):
+    return TaskSummary(asked.address.task, "open", text, labels, asked.time, None, None)
+
+
+def conclude(summary: TaskSummary, answered: Record) -> None:
+    if isinstance(report := answered.message, Report):
         summary.status, summary.usage = report.status, report.usage
-        summary.seconds = (answered.time - asked.time).total_seconds()
-    return summary
+        summary.seconds = (answered.time - summary.submitted).total_seconds()
 
 
 async def pending_approvals(store: Store, task: str = "*") -> list[Approval]:
@@ -65,9 +67,10 @@ async def _read_summary(store: Store, entry: Entry) -> TaskSummary | None:
     asked = await to_record(store, entry)
     if isinstance(asked.message, Tombstone):
         return None
-    report = await store.get(asked.address.subject("report"))
-    found = summarize(asked, await to_record(store, report) if report else None)
-    if not report and await pending_approvals(store, found.task):
+    found = summarize(asked)
+    if report := await store.get(asked.address.subject("report")):
+        conclude(found, await to_record(store, report))
+    elif await pending_approvals(store, found.task):
         found.status = "waiting"
     return found
 

@@ -15,7 +15,7 @@ from hubspoke.client import Client
 from hubspoke.results import TaskSummary
 from hubspoke_bus.accounts import AUDITOR
 from hubspoke_bus.errors import HubspokeError
-from hubspoke_bus.messages import Approval
+from hubspoke_bus.messages import Approval, Tombstone
 from hubspoke_bus.store import Store
 from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import Record, Tap
@@ -86,17 +86,26 @@ class Index:
     async def _update(self, store: Store, record: Record) -> None:
         task = record.address.task
         if record.kind in ("assign", "report"):
-            if summary := await history.summary(store, task):
-                self._keep(summary)
-            else:
-                self._tasks.pop(task, None)
-                self._searched.cache_clear()
+            await self._update_task(store, record)
         new = [record.message] if isinstance(record.message, Approval) else []
         for approval in [one for one in self.approvals.values() if one.task == task] + new:
             if await history.settled(store, approval):
                 self.approvals.pop(approval.id, None)
             else:
                 self.approvals[approval.id] = approval
+
+    async def _update_task(self, store: Store, record: Record) -> None:
+        """Only a task that was open before we began, and that `_fill` has not reached, is read again."""
+        task = record.address.task
+        if isinstance(record.message, Tombstone):
+            self._tasks.pop(task, None)
+        elif record.kind == "assign":
+            self._keep(history.summarize(record))
+        elif task in self._tasks:
+            history.conclude(self._tasks[task][0], record)
+        elif summary := await history.summary(store, task):
+            self._keep(summary)
+        self._searched.cache_clear()
 
     def _keep(self, summary: TaskSummary) -> None:
         summary.instruction = summary.instruction[:SEARCHED_CHARS]
