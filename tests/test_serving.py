@@ -98,6 +98,9 @@ def test_a_file_part_is_attached(sdk, mock):
     file = {"filename": "a.txt", "file_data": "data:text/plain;base64," + base64.b64encode(b"forty-two").decode()}
     parts = [{"type": "text", "text": "Read it"}, {"type": "file", "file": file}]
     assert "forty-two" in ask(sdk, [{"role": "user", "content": parts}]).choices[0].message.content
+    parts.append({"type": "file", "file": file | {"file_data": "b3RoZXI="}})
+    with pytest.raises(openai.BadRequestError, match="Two attached files"):
+        ask(sdk, [{"role": "user", "content": parts}])
 
 
 @pytest.mark.parametrize("ending", [LONG, call("finish", answer=LONG), FORWARD])
@@ -157,6 +160,27 @@ def test_json_is_asked_for_and_anything_else_is_an_error(sdk, mock):
     with pytest.raises(openai.APIStatusError, match="did not answer in JSON"):
         ask(sdk, response_format={"type": "json_object"})
     assert "JSON alone" in mock.requests[0].task
+    script(mock, "42")
+    with pytest.raises(openai.APIStatusError, match="Expected `object`"):
+        ask(sdk, response_format={"type": "json_object"})
+
+
+def fitting(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+
+
+def test_an_answer_is_held_to_the_schema_and_no_reference_is_fetched(sdk, mock, url):
+    counted = fitting({"properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}})
+    script(mock, '```json\n{"n": 1}\n```')
+    assert ask(sdk, **counted).choices[0].message.content == '{"n": 1}'
+    with pytest.raises(openai.APIStatusError, match="does not hold"):
+        ask(sdk, **fitting({"$ref": f"{url}/models?token={TOKEN}"}))
+    script(mock, '{"n": "one"}')
+    with pytest.raises(openai.APIStatusError, match=r"integer.* at `\$\.n`") as failure:
+        ask(sdk, **counted)
+    assert failure.value.code == "invalid_answer"
+    with pytest.raises(openai.APIError, match="integer"):
+        list(ask(sdk, stream=True, **counted))
 
 
 @pytest.mark.parametrize(
@@ -166,6 +190,7 @@ def test_json_is_asked_for_and_anything_else_is_an_error(sdk, mock):
         ({"messages": [{"role": "user", "content": " "}], "stream": True}, "The task is empty"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, "must be the user's"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "not `image_url`"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "int"}}}}, "schema is wrong"),
         ({"n": 2}, r"\$\.n"),
         ({"tool_choice": "required"}, "only its own tools"),
     ],

@@ -195,7 +195,7 @@ async def read_body(request: Request, kind: type[S]) -> S:
 def _checked(read: Callable[[], S]) -> S:
     try:
         return read()
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"The request is not valid: {error}.") from None
 
 

@@ -3,10 +3,10 @@
 import base64
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from hubspoke.results import Result
+from hubspoke.web.formats import Format
 from hubspoke_agents.rules import SUMMARY_CHARS
 from hubspoke_bus.errors import ConfigError
 from hubspoke_bus.messages import Text
@@ -44,11 +44,6 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Format(Struct):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: dict[str, Any] = {}
-
-
 class Chat(Struct):
     """A request. What is not named here, such as the temperature, is for the team file to say."""
 
@@ -65,12 +60,10 @@ class Chat(Struct):
             raise ValueError("the last message must be the user's")
         if self.tool_choice not in (None, "auto", "none"):
             raise ValueError("a team calls only its own tools, so leave out `tool_choice`")
+        if self.response_format and self.response_format.type == "text":
+            self.response_format = None
         for kind in {part.type for message in self.messages for part in message.parts} - {"text", "file", "refusal"}:
             raise ValueError(f"a team reads text and files, not `{kind}`")
-
-    @property
-    def wants_json(self) -> bool:
-        return bool(self.response_format and self.response_format.type != "text")
 
     @property
     def _turns(self) -> list[Message]:
@@ -84,14 +77,15 @@ class Chat(Struct):
         parts += [f"Standing instructions: {one.text}" for one in self.messages if one.role in ("system", "developer")]
         if len(conversation) > SUMMARY_CHARS:  # of an input the supervisor sees only the start
             parts.append(f"The end of the conversation before this message:\n{conversation[-RECENT_CHARS:]}")
-        if self.response_format and self.wants_json:
-            schema = msgspec.json.encode(self.response_format.json_schema.get("schema", {"type": "object"})).decode()
-            parts.append(f"Answer with JSON alone, which fits this schema: {schema}")
+        if self.response_format:
+            parts.append(self.response_format.request())
         return "\n\n".join(parts), {"conversation": conversation} if conversation else {}
 
     def files(self) -> list[tuple[str, bytes]]:
-        uploads = [part.file for message in self.messages for part in message.parts if part.file]
-        return list({upload.filename: _decoded(upload) for upload in uploads}.items())
+        """A later message's file replaces an earlier one of its name."""
+        uploads = [(message, part.file) for message in self.messages for part in message.parts if part.file]
+        latest = {upload.filename: message for message, upload in uploads}
+        return [(one.filename, _decoded(one)) for message, one in uploads if latest[one.filename] is message]
 
 
 class Typist:
@@ -122,10 +116,10 @@ class Typist:
         return new
 
 
-def caveat(result: Result, chat: Chat) -> str:
+def caveat(result: Result) -> str:
     """Front ends show no finish_reason. JSON must stay JSON, and programs do read it."""
-    is_json = chat.wants_json or result.output is not None
-    return f"\n\n[This answer is incomplete. {result.reason}]" if result.status == "partial" and not is_json else ""
+    shown = result.status == "partial" and result.output is None
+    return f"\n\n[This answer is incomplete. {result.reason}]" if shown else ""
 
 
 def _decoded(upload: Upload) -> bytes:

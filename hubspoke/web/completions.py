@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
@@ -27,6 +26,10 @@ from hubspoke_bus.tap import LiveText
 MODEL = "hubspoke"
 REMEMBERED = 1000  # requests whose callers hung up
 GAVE_UP = "The first try lost its connection, which cancelled its task. Raise the client's timeout, or stream."
+
+
+class NoAnswer(Exception):
+    """With a message and a code."""
 
 
 class Completions:
@@ -78,7 +81,7 @@ class Completion(Response):
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         chat, (instruction, texts) = self._chat, self._chat.task()
-        detail: Detail = "text" if chat.stream and not chat.wants_json else "result"
+        detail: Detail = "text" if chat.stream and not chat.response_format else "result"
         work = errand(self._client, instruction, detail, id=self._task, files=chat.files(), texts=texts)
         async with contextlib.aclosing(work) as happenings:
             await anext(happenings)  # a task that is refused still gets its status code
@@ -92,9 +95,10 @@ class Completion(Response):
                 await self._whole(result)(scope, receive, send)
 
     def _whole(self, result: Result) -> Response:
-        if failure := self._failure(result):
-            return problem(TASK_FAILED, *failure)
-        message = {"role": "assistant", "content": result.answer + caveat(result, self._chat), "refusal": None}
+        try:
+            message = {"role": "assistant", "content": self._content(result), "refusal": None}
+        except NoAnswer as failure:
+            return problem(TASK_FAILED, *failure.args)
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(result)}
         body = {"object": "chat.completion", "choices": [choice], "usage": _usage(result.usage)}
         return Response(encode(self._head | body | self._facts(result)), media_type="application/json")
@@ -113,14 +117,13 @@ class Completion(Response):
                 elif not happening or now - last_sent >= PULSE_SECONDS:
                     last_sent = now
                     yield b": working\n\n"
+        except NoAnswer as failure:
+            yield _event(error_body(TASK_FAILED, *failure.args))
         except HubspokeError as error:
             yield _event(error_body(503, str(error)))
 
     def _ending(self, result: Result) -> Iterator[bytes]:
-        if failure := self._failure(result):
-            yield _event(error_body(TASK_FAILED, *failure))
-            return
-        if rest := self._typist.finish(result.answer) + caveat(result, self._chat):
+        if rest := self._typist.finish(self._content(result)):
             yield self._delta({"content": rest})
         yield self._delta({}, _finish_reason(result), **self._facts(result))
         if self._chat.stream_options and self._chat.stream_options.include_usage:
@@ -133,15 +136,17 @@ class Completion(Response):
     def _chunk(self, **fields: object) -> bytes:
         return _event(self._head | {"object": "chat.completion.chunk"} | fields)
 
-    def _failure(self, result: Result) -> tuple[str, str] | None:
+    def _content(self, result: Result) -> str:
         if result.status in ("failed", "cancelled"):
-            return f"Task {result.task} {result.status}: {result.reason}", f"task_{result.status}"
-        if self._chat.wants_json and result.status == "done":
-            try:
-                msgspec.json.decode(result.answer)
-            except ValueError:
-                return f"Task {result.task} did not answer in JSON. Give the supervisor an output_type.", "not_json"
-        return None
+            raise NoAnswer(f"Task {result.task} {result.status}: {result.reason}", f"task_{result.status}")
+        if not (wanted := self._chat.response_format):
+            return result.answer + caveat(result)
+        try:
+            return wanted.checked(result.answer)
+        except (ValueError, RecursionError) as error:
+            advice = result.reason or "Give the supervisor an output_type, so that it must correct such an answer."
+            message = f"Task {result.task} did not answer in JSON that fits: {error}. {advice}"
+            raise NoAnswer(message, "invalid_answer") from None
 
     def _facts(self, result: Result) -> dict[str, Any]:
         names = ("task", "status", "reason", "citations", "unverified", "files")
