@@ -107,6 +107,7 @@ def task_file(folder, name, content):
         ("a.csv", "Task\nSay hi, please\nCafé?\n"),
         ("a.csv", 'text\n"Say hi, please"\nCafé?\n'),
         ("a.csv", "My tasks;;\n\nid;task;\n1;Say hi, please;\n2;Café?;\n"),
+        ("a.csv", 'id,task\n1,"Say hi, please"\nid,task\n2,Café?\n\nExported today\n'),
         ("a.jsonl", '{"id": 1, "prompt": "Say hi, please"}\n\n{"prompt": "Caf\\u00e9?"}'),
     ],
 )
@@ -115,12 +116,26 @@ def test_files_as_people_save_them_give_the_same_tasks(tmp_path, name, content):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        "task\n[URGENT] Fix it\nTwo\nThree\n",
+        "task,priority\nOne,high\nTwo,low\nWrite a letter to the board,\n",
+        "task,expect\n\nCapital of France?,Paris\nTwo and two?,4\nThree and three?,6\n",
+    ],
+)
+def test_no_task_is_taken_for_a_header_a_row_of_units_or_a_footer(tmp_path, content):
+    written = [line.partition(",")[0] for line in content.splitlines()[1:] if line]
+    assert task_file(tmp_path, "a.csv", content).tasks() == written
+
+
+@pytest.mark.parametrize(
     ("name", "content", "template", "message"),
     [
         ("a.csv", "id,text\n1,a\n", "", "--task"),
         ("a.csv", "id,text\n1,a\n", "Do {txet}", "no such column"),
         ("a.csv", "id,text\n1,a\n", "Do it", "names no column"),
-        ("a.csv", "What is this?\nAnd that?\n", "", "starts with a task"),
+        ("a.csv", "Summarise Q1\nSummarise Q2\n", "", "may be a task"),
+        ("a.csv", "id,task\n1,a\n2,b, and c\n3,d\n", "", "line 3 has more values"),
         ("a.jsonl", '{"task": "a"}\n{"task": "\\ud800"}', "", "line 2"),
         ("a.jsonl", '{"task": "a"}\n{"task"', "", "line 2"),
         ("a.txt", "\n", "", "no rows"),

@@ -1,12 +1,14 @@
 """A file of tasks or cases, as rows of named text: lines of text, CSV, JSON Lines or a workbook."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from hubspoke.submission import new_assignment
 from hubspoke_agents.tables import rows
+from hubspoke_agents.tables.base import Note
 from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.tables.load import format_of, sheets_of
 from hubspoke_agents.text import Unreadable, decode_text
@@ -15,7 +17,6 @@ from hubspoke_bus.errors import ConfigError
 MAX_MEGABYTES = 100
 TASK_COLUMNS = ("task", "instruction", "prompt", "question")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-SENTENCE = re.compile(r".*[.?!]|(\S+ ){3}.+")
 
 
 class Row(Struct):
@@ -70,8 +71,11 @@ class TaskFile(Struct):
                 f"{self.path} has several columns, and none is named task. Rename one, or say how a row becomes a "
                 f'task, as in --task "Classify: {{{self.columns[-1]}}}". {self._choices()}'
             )
-        if SENTENCE.fullmatch(self.columns[0]):
-            raise ConfigError(f"{self.path} starts with a task, not a column's name. Add a first line: task")
+        if not re.fullmatch(r"\w+", self.columns[0], re.ASCII):
+            raise ConfigError(
+                f"{self.path} starts with {self.columns[0][:60]!r}, which may be a task or a column's name. "
+                "Make its first line: task"
+            )
         return self.columns[0]
 
     def _choices(self) -> str:
@@ -103,13 +107,41 @@ def _layout(path: Path) -> Layout:
         sheets = [cells for name in sheets_of(path) if (cells := list(rows.sheet_rows(path, name)))]
         if len(sheets) > 1:
             raise Unreadable("it has several sheets. Save the one with the tasks as CSV.")
-        return Layout(sheets[0] if sheets else [])
+        return _table(sheets[0] if sheets else [])
     if "\0" in (text := decode_text(path.read_bytes())):
         raise ValueError("it is not a text file")
     if kind == "JSON Lines" or path.suffix.lower() == ".json":
         return Layout(rows.json_rows(text), bare=True)
     lines = re.split(r"\r\n?|\n", text)
     if kind == "CSV":  # below a lone `task`, a comma is part of the sentence
-        return Layout(rows.csv_rows(text, rows.ONE_COLUMN if lines[0].strip().lower() in TASK_COLUMNS else ""))
+        return _table(rows.csv_rows(text, rows.ONE_COLUMN if _names_tasks(lines[0].strip()) else ""))
     filled = [(number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip()]
     return Layout([(0, ["text"]), *filled], bare=True)
+
+
+def _table(found: Iterable[rows.Row]) -> Layout:
+    """Only the header is guessed. A row below it is a task, however much it looks like units or a remark."""
+    guess = Layout(found := list(found))
+    first = found[0][1]
+    header = first if any(map(_names_tasks, first)) and len(first) == len(guess.header) else guess.header
+    start = next((index for index, (_, cells) in enumerate(found) if cells == header), None)
+    if start is None:
+        return guess
+    width, left_out = len(header), found[:start]
+    body = [(line, cells) for line, cells in found[start:] if cells != header]
+    while body and any(map(_names_tasks, header[1:])) and _is_footer(body[-1][1]):
+        left_out.insert(start, body.pop())
+    for line, cells in body:
+        if any(cells[width:]):
+            raise Unreadable(f"line {line} has more values than there are columns. Quote any that holds the separator.")
+    table = Layout([found[start], *((line, (cells + [""] * width)[:width]) for line, cells in body)], bare=True)
+    table.notes += [Note(f"Left out line {line}: {' '.join(cells).strip()[:100]!r}.") for line, cells in left_out]
+    return table
+
+
+def _is_footer(cells: list[str]) -> bool:
+    return not (cells[0].isdigit() or any(cells[1:]))
+
+
+def _names_tasks(cell: str) -> bool:
+    return cell.lower() in TASK_COLUMNS
