@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,11 @@ from hubspoke.tree import Tree
 from hubspoke_agents.models.base import Model, Price
 from hubspoke_agents.roles import Supervisor, Worker
 from hubspoke_bus.errors import ConfigError
-from hubspoke_bus.messages import Usage
+from hubspoke_bus.messages import Assignment, File, Input, Usage
 from hubspoke_bus.subjects import ROOT
+from hubspoke_supervisor.prompts import brief
+
+Job = tuple[str, Sequence[str | Path]]  # a task and its files
 
 
 class Relay(Model):
@@ -54,16 +57,24 @@ def subtree(team: Team, role: str) -> list[Worker]:
     return [workers[role], *(below for name in workers[role].workers for below in subtree(team, name))]
 
 
-def team_of_one(team: Team, role: str, home: Home, text: str = "", files: Sequence[Path] = ()) -> Team:
-    """With files it serves only this text, as a supervisor's `{{task}}` then ends with a list of them."""
-    order = {"id": role, "instruction": text if files else "{{task}}", "inputs": [file.name for file in files]}
-    literal = json.dumps(order).replace("{{", "{\\u007b")  # braces in the text are no placeholders
-    calls = {"name": role, "arguments": literal if files else order}, {"name": "finish", "arguments": {"forward": role}}
-    script = msgspec.toml.encode({ROOT: [{"calls": [call]} for call in calls]})
+def team_of_one(team: Team, role: str, home: Home, jobs: Iterable[Job]) -> Team:
+    """A job with files needs moves of its own, as a supervisor's `{{task}}` then ends with a list of them."""
+    orders: dict[str, object] = {"": {"id": role, "instruction": "{{task}}"}}
+    for text, files in jobs:
+        attached = {path.name: File("", path.stat().st_size, path.name) for path in map(Path, files)}
+        if inputs := [Input(name, files=[file]) for name, file in attached.items()]:
+            order = json.dumps({"id": role, "instruction": text, "inputs": list(attached)})
+            orders[brief(Assignment(text, inputs=inputs))] = order.replace("{{", "{\\u007b")  # no placeholders
+    moves = [
+        {"when": when, "calls": [{"name": name, "arguments": arguments}]}
+        for when in sorted(orders, key=len, reverse=True)  # the first that applies wins
+        for name, arguments in ((role, orders[when]), ("finish", {"forward": role}))
+    ]
+    script = msgspec.toml.encode({ROOT: moves})
     home.write("relay.toml", script)
     name = f"relay-{hashlib.sha256(script).hexdigest()[:8]}"  # so that another script makes another team
     relay = Relay(name, script=str(home.path / "relay.toml"), price=Price(0, 0))
-    return replace(team, workers=subtree(team, role), supervisor=Supervisor(model=relay, max_steps=len(calls)))
+    return replace(team, workers=subtree(team, role), supervisor=Supervisor(model=relay, max_steps=2))
 
 
 def own_result(tree: Tree, relayed: Result) -> Result:

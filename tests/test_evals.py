@@ -49,6 +49,24 @@ def test_a_lead_alone_has_its_workers_and_keeps_its_partial_status(team, mock):
     assert [report["role"] for report in result["reports"]] == ["coder"]
 
 
+def test_each_case_has_its_own_files_also_for_a_role_alone(team, mock):
+    def read(request):
+        return [call("read_file", path=name) for name in ("a.txt", "b.txt") if name in request.task] or "none"
+
+    mock.on("coder", read, echo)
+    team.write("set/a.txt", "apple")
+    team.write("set/b.txt", "pear")
+    rows = [
+        "task,files,expect",
+        "Read,a.txt,apple",
+        "Read,b.txt,pear",
+        'Read,"[""a.txt"", ""b.txt""]",pear',
+        "Read,,none",
+    ]
+    assert team.json("eval", team.write("set/cases.csv", "\n".join(rows)), "--role", "coder")[0]["passed"] == 4
+    assert not any("list their ids" in request.task for request in mock.requests)
+
+
 def test_a_role_that_fails_gives_its_own_reason(team, mock):
     mock.on("writer", Http(400, {"error": {"message": "out of ink"}}))
     result = team.json("ask", "writer", "Write", status=1)
@@ -111,6 +129,10 @@ def test_the_shipped_answers_are_those_of_the_data():
         ("76653", ["76,653", "$76653.00", "**76653**.", "West,76653"], ["176653", "766530", "76653.4", "-76653"]),
         ("76,653", ["共76653元"], ["1,76,653", "0.76653", "76,653,000"]),
         ("29.6", ["29.60%", "29.64"], ["29.7", "129.6"]),
+        ("12.50", ["$12.5", "12.504"], ["12.54"]),
+        ("5%", ["up 5%.", "3-5%"], ["2.5%", "-5%", "15%"]),
+        ("500 units", ["a,500 units"], ["1,500 units"]),
+        ("version 3", ["Version 3."], ["version 3.1"]),
         ("-5", ["-$5", "\u22125"], ["5", "3-5"]),
         ("12", ["6-12"], ["Q12", "2026-12-01"]),
         ("007", ["agent 007"], ["7"]),
@@ -138,6 +160,7 @@ def test_a_task_that_is_not_done_fails_whatever_it_says():
     [
         ('{"task": "a", "expcet": "b"}', "Did you mean expect"),
         ('{"task": "a", "expect": []}', "line 1: the case expects nothing"),
+        ('{"task": "a", "expect": "b", "files": "gone.pdf"}', "line 1: Cannot attach .*gone.pdf"),
         ('{"task": "a", "fields": [1]}', "line 1: Expected `object`"),
     ],
 )

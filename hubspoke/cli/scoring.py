@@ -42,7 +42,7 @@ async def eval_(
     Parameters
     ----------
     cases
-        CSV, XLSX or JSON Lines: a task, and any of expect, fields and workers.
+        CSV, XLSX or JSON Lines: a task, any of expect, fields and workers, and files to attach.
     role
         Score this worker or lead alone.
     team
@@ -63,7 +63,7 @@ async def eval_(
         rivals = _rivals(team or [None], model or [""], base_url)
         found = _answerable(found, [rival for _, rival in rivals], role)
         for name, rival in rivals:
-            async with trial(rival, role) as client:
+            async with trial(rival, role, [(case.task, case.files) for case in found]) as client:
                 scores.append(await Exam(client, role, trusted).score(name or role or "team", found, concurrency))
     else:
         usual = chosen_team(None, "", "")
@@ -99,7 +99,8 @@ class Exam:
         from hubspoke.bulk.evals import Verdict, problems
 
         client, began = self._client, time.monotonic()
-        task = await client.submit(case.task, context=self._context, labels={"eval": one_line(case.name)})
+        labels = {"eval": one_line(case.name)}
+        task = await client.submit(case.task, files=case.files, context=self._context, labels=labels)
         try:
             result = await client.result(task)
         except asyncio.CancelledError:  # or the next run would pay for it

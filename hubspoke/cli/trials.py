@@ -4,8 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING
 
 from hubspoke.cli.options import BaseUrl, Commands, ContextPairs, Files, Json, ModelName, Out, TeamFile, pairs
@@ -16,6 +15,7 @@ from hubspoke.submission import check_task
 from hubspoke.wording import warn
 
 if TYPE_CHECKING:
+    from hubspoke.alone import Job
     from hubspoke.team import Team
 
 
@@ -46,21 +46,21 @@ async def ask(
 
     files, trusted = file or [], pairs(context)
     check_task(text, files, trusted, {})
-    async with trial(find_team(team, model, base_url), role, text, files) as client:
+    async with trial(find_team(team, model, base_url), role, [(text, files)]) as client:
         task = await client.submit(text, files=files, context=trusted, watch=sys.stderr.isatty())
         relayed = await see_through(client, task)
         return await present(client, own_result(await client.tree(task), relayed), out, json)
 
 
 @contextlib.asynccontextmanager
-async def trial(team: "Team", role: str, text: str = "", files: Sequence[Path] = ()) -> AsyncIterator[Client]:
+async def trial(team: "Team", role: str, jobs: "Iterable[Job]" = ()) -> AsyncIterator[Client]:
     from hubspoke.alone import side_home, subtree, team_of_one
     from hubspoke.team import Broker
 
     with side_home(subtree(team, role)[0].name if role else "team") as home:
         team.broker = Broker()  # the real team may be using the address
         warn(f"For show and approve, use HUBSPOKE_HOME={shlex.quote(os.path.relpath(home.path))}")
-        async with open_client(home, team_of_one(team, role, home, text, files) if role else team) as client:
+        async with open_client(home, team_of_one(team, role, home, jobs) if role else team) as client:
             yield client
 
 
