@@ -48,7 +48,7 @@ async def test_an_export_holds_every_message_setup_and_version_of_a_file(team, m
     mock.on("painter", call("draw", text="first"), call("draw", text="second"), "painted")
     task = (await team.run(files=[("in.txt", b"given")])).task
 
-    exported = lines(team.cli("export", task).stdout)
+    exported = lines(team.cli("export", task, "--json").stdout)
     tapped = lines(team.cli("tap", "--task", task, "--history", "--no-follow", "--json").stdout)
     by_kind = lambda found, *kinds: [line for line in found if line["kind"] in kinds]  # noqa: E731
     assert by_kind(exported, "assign", "step", "report") == by_kind(tapped, "assign", "step", "report")

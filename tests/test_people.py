@@ -65,7 +65,7 @@ async def test_an_approval_two_levels_down_outlives_every_process_and_runs_once(
     assert [listed["status"] for listed in stage.json("tasks")] == ["waiting"]
     launcher.kill()
     launcher.wait()
-    stage.cli("approve", request["id"], "--note", "fine", "--by", "finance")
+    assert stage.json("approve", request["id"], "--note", "fine", "--by", "finance")["approved"]
     assert not (stage.folder / f"{task}.ledger").exists()
     stage.up()
     assert stage.cli("result", task, "--wait").stdout == "refunded\n"
@@ -200,7 +200,7 @@ async def test_cancel_reaches_the_whole_tree_and_keeps_what_was_finished(stage, 
     task = stage.cli("submit", "Work").stdout.strip()
     wait_for(lambda: thinking.reached and pid_file.exists() and pid_file.read_text())
     wait_for(lambda: "finished in time" in stage.cli("show", task).stdout)
-    stage.cli("cancel", task)
+    assert stage.json("cancel", task) == {"task": task, "cancelled": True}
     result = stage.json("result", task, "--wait", status=1)
     assert (result["status"], result["answer"]) == ("cancelled", "quick-1: finished in time")
     assert result["usage"]["model_calls"] == 4
@@ -258,6 +258,7 @@ async def test_no_header_hides_a_message_from_the_tap_or_moves_it_to_another_rol
         ("clerk", "step", "\x1b[2Jnot JSON")
     ] * 2
     assert "\x1b" not in team.cli("tap", "--task", "sly", "--history", "--no-follow").stdout
+    assert "clerk" in team.cli("tap", "--role", "clark", "--no-follow", status=2).stderr
 
 
 def test_the_command_to_decide_names_a_home_that_is_not_the_usual_one(tmp_path):

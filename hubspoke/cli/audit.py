@@ -99,7 +99,11 @@ async def tap(
     async with open_client(Home()) if follow else open_reader() as client:
         if not (role or client.home.sees_all()):
             warn(f"note: these credentials see only a part of the team. {how_to_get(AUDITOR)}")
-        source = Tap(await client.store(AUDITOR), task, role, kind)
+        store = await client.store(AUDITOR)
+        roles = await store.roles() if role and client.home.sees_all() else []
+        if len(roles) > 1 and role not in roles:  # with the root alone, the team is yet to start
+            raise ConfigError(f"There is no role {role}. Use one of: {', '.join(roles)}.")
+        source = Tap(store, task, role, kind)
         if follow and not history:
             await source.skip_history()
         if text and task:

@@ -14,10 +14,12 @@ Note = Annotated[str, Parameter(help="Stored with the decision. The model reads 
 By = Annotated[str, Parameter(help="Who decides. By default your login name.")]
 
 
-async def cancel(task: TaskId, /) -> None:
+async def cancel(task: TaskId, /, *, json: Json = False) -> None:
     """Stop a task and all the work below it."""
     async with open_reader() as client:
-        warn(f"task {task} is being cancelled" if await client.cancel(task) else f"task {task} had already ended")
+        cancelled = await client.cancel(task)
+    news = "is being cancelled" if cancelled else "had already ended"
+    say_json({"task": task, "cancelled": cancelled}) if json else warn(f"task {task} {news}")
 
 
 async def approvals(*, json: Json = False) -> None:
@@ -32,18 +34,18 @@ async def approvals(*, json: Json = False) -> None:
         warn("No call waits for approval.")
 
 
-async def approve(id: ApprovalId, /, *, note: Note = "", by: By = "") -> None:
+async def approve(id: ApprovalId, /, *, note: Note = "", by: By = "", json: Json = False) -> None:
     """Let a waiting call run."""
     async with open_reader() as client:
         await client.approve(id, note, by)
-    warn(f"approved {id}")
+    say_json({"id": id, "approved": True}) if json else warn(f"approved {id}")
 
 
-async def deny(id: ApprovalId, /, *, note: Note = "", by: By = "") -> None:
+async def deny(id: ApprovalId, /, *, note: Note = "", by: By = "", json: Json = False) -> None:
     """Refuse a waiting call."""
     async with open_reader() as client:
         await client.deny(id, note, by)
-    warn(f"denied {id}")
+    say_json({"id": id, "approved": False}) if json else warn(f"denied {id}")
 
 
 COMMANDS: Commands = [cancel, approvals, approve, deny]

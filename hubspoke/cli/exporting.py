@@ -15,7 +15,14 @@ from hubspoke_bus.messages import encode
 
 
 async def export(
-    id: str = "", /, *, since: str = "", until: str = "", out: Path | None = None, script: bool = False
+    id: str = "",
+    /,
+    *,
+    since: str = "",
+    until: str = "",
+    out: Path | None = None,
+    script: bool = False,
+    json: bool = False,
 ) -> None:
     """Write tasks as JSON Lines with their files, or one task as a model script.
 
@@ -31,12 +38,14 @@ async def export(
         A folder for TASK.jsonl and the files, in place of standard output.
     script
         Print the task's model replies as a script that replays them.
+    json
+        Print JSON Lines, as it does by default.
     """
     from hubspoke.audit.export import audit_lines, script_of, tasks_between
 
     if id and (since or until):
         raise ConfigError("Name a task, or give --since and --until, but not both.")
-    if script and (out or not id):
+    if script and (out or json or not id):
         raise ConfigError("--script prints one task: hubspoke export ID --script > script.toml")
     start, end = _moment("--since", since, days=0), _moment("--until", until, days=1)
     if start and end and start >= end:
