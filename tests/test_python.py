@@ -210,6 +210,13 @@ def test_a_mistaken_team_is_refused_before_anything_starts(tmp_path, mock, keys,
     assert not (tmp_path / "home").exists()
 
 
+@pytest.mark.parametrize("option", [{"approve": True}, {"context": "a"}, {"id": 5}, {"files": [("a.txt", "text")]}])
+def test_a_mistaken_option_is_refused_before_anything_starts(tmp_path, mock, option):
+    with pytest.raises(ConfigError, match=f"`{next(iter(option))}` is"):
+        Team(workers=[Worker("a", "A")], model=Model("m", mock.url), home=tmp_path / "home").run("Go", **option)
+    assert not (tmp_path / "home").exists()
+
+
 def test_a_tool_that_cannot_be_copied_is_named_as_the_cause(tmp_path, mock):
     lock = threading.Lock()
 

@@ -71,8 +71,8 @@ class Runnable(Struct):
         await background.await_(self._stay().leave())
 
     def _events(self, task: str, detail: "Detail", options: Options) -> Generator[Event, None, None]:
-        stay, approve = self._stay(), options.pop("approve", None)
-        with contextlib.closing(background.iterate(stay.events(task, detail, options, bool(approve)))) as events:
+        stay, approve = self._stay(), options.get("approve")
+        with contextlib.closing(background.iterate(stay.events(task, detail, options))) as events:
             for event in events:
                 yield event
                 if approve and event.kind == "approval":
@@ -81,10 +81,8 @@ class Runnable(Struct):
                     background.wait(stay.decide(event.message, verdict))
 
     async def _aevents(self, task: str, detail: "Detail", options: Options) -> AsyncGenerator[Event, None]:
-        stay, approve = self._stay(), options.pop("approve", None)
-        async with contextlib.aclosing(
-            background.aiterate(stay.events(task, detail, options, bool(approve)))
-        ) as events:
+        stay, approve = self._stay(), options.get("approve")
+        async with contextlib.aclosing(background.aiterate(stay.events(task, detail, options))) as events:
             async for event in events:
                 yield event
                 if approve and event.kind == "approval":

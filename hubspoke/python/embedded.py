@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,15 @@ from hubspoke_bus.errors import ConfigError, Denied, HubspokeError, Unavailable
 from hubspoke_bus.messages import Approval, Intent, Watch
 from hubspoke_bus.subjects import ROOT
 from hubspoke_bus.tap import LiveText, Record
+
+KINDS: dict[str, tuple[Any, str]] = {
+    "files": (str | Path | Iterable, "a list"),
+    "context": (Mapping, "a dict"),
+    "labels": (Mapping, "a dict"),
+    "after": (Result | str, "a result or a task's id"),
+    "id": (str, "text"),
+    "approve": (Callable, "a function"),
+}
 
 
 class LocalFile(ResultFile):
@@ -81,8 +90,7 @@ class Stay:
                 _warm.discard(self)
                 await self._open.aclose()
 
-    async def events(self, text: str, detail: Detail, options: Options, decided: bool) -> AsyncGenerator[Event, None]:
-        """`decided` says whether the caller answers requests for approval."""
+    async def events(self, text: str, detail: Detail, options: Options) -> AsyncGenerator[Event, None]:
         submission, client = _submission(text, options), await self.enter()
         if detail == "approvals" and not any(worker.approve for worker in self._team.workers):
             detail = "result"
@@ -92,7 +100,7 @@ class Stay:
                     if isinstance(happening, Result):
                         result = await self._fetch(happening)
                     elif happening and (event := _event(happening)):
-                        if event.kind == "approval" and not decided:
+                        if event.kind == "approval" and not options.get("approve"):
                             warn(how_to_decide(event.message, client.home))
                             warn(f"The home is {client.home.path}. To decide in Python, pass approve=FUNCTION.")
                         yield event
@@ -145,10 +153,20 @@ def _submission(text: str, options: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"A task has no option `{unknown}`. Use: {', '.join(Options.__annotations__)}.")
     if not isinstance(text, str):
         raise ConfigError(f"A task is text, not {type(text).__name__}.")
+    for name, (kind, wanted) in KINDS.items():
+        if not isinstance(given := options.get(name), kind | None):
+            raise ConfigError(f"`{name}` is {wanted}, not {type(given).__name__}.")
     files, after = options.get("files") or [], options.get("after")
-    files = [files] if isinstance(files, str | Path) else list(files)
+    files = [files] if isinstance(files, str | Path) or _is_pair(files) else list(files)
+    if not all(isinstance(file, str | Path) or _is_pair(file) for file in files):
+        raise ConfigError("Each of `files` is a path, or a pair of a name and bytes.")
     check_task(text, files, options.get("context") or {}, options.get("labels") or {})
-    return {**options, "files": files, "after": after.task if isinstance(after, Result) else after}
+    submitted = {name: value for name, value in options.items() if name != "approve"}
+    return submitted | {"files": files, "after": after.task if isinstance(after, Result) else after}
+
+
+def _is_pair(file: object) -> bool:
+    return isinstance(file, tuple) and len(file) == 2 and isinstance(file[1], bytes | bytearray | memoryview)
 
 
 def _event(happening: Record | LiveText) -> Event | None:
