@@ -155,6 +155,12 @@ def written(folder, name, source):
     return output.path
 
 
+def test_json_input_comes_back_as_it_went_in(tmp_path):
+    given = [{"id": 7, "task": "a", "kg": 1.125, "tags": ["x"]}, {"id": 10**30, "task": "b", "kg": None}]
+    source = task_file(tmp_path, "a.jsonl", "\n\n".join(map(json.dumps, given)))
+    assert [one["input"] for one in records(written(tmp_path, "out.jsonl", source))] == given
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
 def test_output_that_is_cut_anywhere_keeps_only_its_whole_records(tmp_path, name):
     source = task_file(tmp_path, "a.txt", "a\nb")

@@ -30,7 +30,7 @@ class JsonLines:
         return asdict(result)
 
     def encode(self, source: str, row: Row, record: Record) -> bytes:
-        place = {"source": source, "line": row.line, "input": row.cells}
+        place = {"source": source, "line": row.line, "input": row.record or row.cells}
         return msgspec.json.encode(place | record | place) + b"\n"
 
     def decode(self, data: bytes) -> Iterator[Record]:

@@ -1,8 +1,10 @@
 """A file of tasks or cases, as rows of named text: lines of text, CSV, JSON Lines or a workbook."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -22,6 +24,7 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 class Row(Struct):
     line: int
     cells: dict[str, str]
+    record: dict[str, Any] | None = None  # of JSON Lines, with its values' own types
 
 
 class TaskFile(Struct):
@@ -86,7 +89,7 @@ def read_task_file(path: Path) -> TaskFile:
     try:
         if path.stat().st_size > MAX_MEGABYTES * 10**6:
             raise Unreadable(f"it is larger than {MAX_MEGABYTES} MB. Split it.")
-        layout = _layout(path)
+        layout, records = _layout(path)
         found = [Row(line, dict(zip(layout.names, cells, strict=True))) for line, cells in layout.body]
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -98,25 +101,26 @@ def read_task_file(path: Path) -> TaskFile:
         raise ConfigError(f"{path} has no rows. Write one a line; in a table, below a line of column names.")
     named = zip(layout.names, layout.header, strict=True)
     columns = [name for name, header in named if header or any(row.cells[name] for row in found)]
-    found = [Row(row.line, {column: row.cells[column] for column in columns}) for row in found]
+    found = [Row(row.line, {column: row.cells[column] for column in columns}, records.get(row.line)) for row in found]
     return TaskFile(path, columns, found, [note.text for note in layout.notes])
 
 
-def _layout(path: Path) -> Layout:
+def _layout(path: Path) -> tuple[Layout, dict[int, Any]]:
+    """With the records of JSON Lines, by line."""
     if (kind := format_of(path)) == "XLSX":
         sheets = [cells for name in sheets_of(path) if (cells := list(rows.sheet_rows(path, name)))]
         if len(sheets) > 1:
             raise Unreadable("it has several sheets. Save the one with the tasks as CSV.")
-        return _table(sheets[0] if sheets else [])
+        return _table(sheets[0] if sheets else []), {}
     if "\0" in (text := decode_text(path.read_bytes())):
         raise ValueError("it is not a text file")
-    if kind == "JSON Lines" or path.suffix.lower() == ".json":
-        return Layout(rows.json_rows(text), bare=True)
     lines = re.split(r"\r\n?|\n", text)
+    filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    if kind == "JSON Lines" or path.suffix.lower() == ".json":
+        return Layout(rows.json_rows(text), bare=True), {number: json.loads(line) for number, line in filled.items()}
     if kind == "CSV":  # below a lone `task`, a comma is part of the sentence
-        return _table(rows.csv_rows(text, rows.ONE_COLUMN if _names_tasks(lines[0].strip()) else ""))
-    filled = [(number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip()]
-    return Layout([(0, ["text"]), *filled], bare=True)
+        return _table(rows.csv_rows(text, rows.ONE_COLUMN if _names_tasks(lines[0].strip()) else "")), {}
+    return Layout([(0, ["text"]), *((number, [line]) for number, line in filled.items())], bare=True), {}
 
 
 def _table(found: Iterable[rows.Row]) -> Layout:
