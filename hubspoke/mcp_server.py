@@ -43,11 +43,12 @@ class TeamTool:
         self,
         task: Annotated[str, Field(description="The whole question or job. The team sees nothing else of this chat.")],
         ctx: Context,
-        files: Annotated[tuple[str, ...], Field(description="Paths of files to attach")] = (),
-        after: Annotated[str, Field(description="The id of an earlier task that this one follows up")] = "",
+        files: Annotated[list[str] | None, Field(description="Paths of files to attach")] = None,
+        after: Annotated[str | None, Field(description="The id of an earlier task that this one follows up")] = None,
     ) -> CallToolResult:
         try:
-            self._calls.add(call := asyncio.create_task(self._run(ctx, task, [*map(self._allowed, files)], after)))
+            paths = [*map(self._allowed, files or ())]
+            self._calls.add(call := asyncio.create_task(self._run(ctx, task, paths, after)))
             call.add_done_callback(self._calls.discard)
             return _answer(await call)
         except HubspokeError as error:
@@ -59,7 +60,7 @@ class TeamTool:
             call.cancel()
         await asyncio.gather(*self._calls, return_exceptions=True)
 
-    async def _run(self, ctx: Context, text: str, files: list[Path], after: str) -> Result:
+    async def _run(self, ctx: Context, text: str, files: list[Path], after: str | None) -> Result:
         work = errand(self._client, text, "steps", files=files, after=after, context=self._context)
         count, news = itertools.count(1), "submitted"
         async with contextlib.aclosing(work) as happenings:

@@ -201,6 +201,11 @@ def test_a_bad_request_is_refused_in_openai_s_shape(sdk, options, message):
     assert refusal.value.type == "invalid_request_error"
 
 
+def test_a_body_that_is_nested_too_deeply_is_a_bad_request(sdk):
+    with pytest.raises(openai.BadRequestError, match="not valid"):
+        sdk.post("/chat/completions", cast_to=object, content=b'{"tool_choice":' + b"[" * 100_000)
+
+
 def test_the_guard_wants_the_token_and_admits_a_container(sdk):
     with pytest.raises(openai.AuthenticationError):
         sdk.with_options(api_key="wrong").models.list()
@@ -270,7 +275,7 @@ async def test_the_team_is_an_mcp_tool_as_the_page_configures_it(team, mock, tmp
             refused = await client.call_tool("ask_team", {"task": "Go", "files": [name]})
             assert refused.is_error and "Only files under" in refused.content[0].text
         mock.on("supervisor", Http(400, {"error": {"message": "no such model"}}))
-        failed = await client.call_tool("ask_team", {"task": "Go"})
+        failed = await client.call_tool("ask_team", {"task": "Go", "files": None, "after": None})
         assert failed.is_error and "no such model" in failed.content[0].text
 
         script(mock, gate := Gate())
