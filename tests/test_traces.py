@@ -71,6 +71,7 @@ def test_a_single_run_sends_one_trace_with_the_right_parents_and_no_content(nest
     facts = [attributes(span) for span in receiver.spans]
     assert sum(one.get("gen_ai.usage.input_tokens", 0) for one in facts) == result["usage"]["input_tokens"]
     assert {one["gen_ai.conversation.id"] for one in facts} == {result["task"]}
+    assert {one["gen_ai.provider.name"] for one in facts} == {"openai"}
     assert [span.name for span in receiver.spans if span.status.code == 2] == ["execute_tool look"]
     assert receiver.resource["service.name"] == "hubspoke"
     assert b"secret" not in b"".join(receiver.bodies)

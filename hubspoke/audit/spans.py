@@ -23,6 +23,7 @@ from hubspoke_bus.store import Store
 
 Attributes = dict[str, Any]
 
+PROVIDER = "openai"  # the conventions' name for the API that is spoken, whoever serves it
 QUEUED_SPANS = 100_000  # a task's spans come all at once, and the default queue would drop a large one's
 
 
@@ -60,7 +61,7 @@ class Spans:
     async def _agent(self, store: Store, tree: Tree, node: Node, parent: Context) -> None:
         if not (node.started and (ended := node.ended or tree.root.ended)):
             return
-        shared = {"gen_ai.agent.name": node.role, "gen_ai.conversation.id": tree.task}
+        shared = {"gen_ai.agent.name": node.role, "gen_ai.conversation.id": tree.task, "gen_ai.provider.name": PROVIDER}
         own = self._span(parent, "invoke_agent", node.role, node.path, node.started, ended, shared | self._work(node))
         for turn in transcript.rounds(node):
             if transcript.asks_model(turn):
@@ -115,7 +116,6 @@ def _chat(reply: Reply, setup: Setup) -> Attributes:
     """Only these spans carry usage, so that a sum over a trace counts each call once."""
     usage = reply.usage
     return {
-        "gen_ai.provider.name": "openai",  # the conventions' name for the API that is spoken, whoever serves it
         "gen_ai.request.model": setup.model.partition(" at ")[0],
         "gen_ai.response.finish_reasons": [_finish_reason(reply)],
         "gen_ai.usage.input_tokens": usage.input_tokens,
