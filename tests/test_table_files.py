@@ -38,6 +38,10 @@ SPELLINGS = {
     "mixed dates": CLEAN.replace("2024-01-31", "1/31/2024").replace("2024-03-04", "4 Mar 2024"),
     "currency codes": GERMAN.replace("1.234,50", "+1.234,50 EUR").replace("-20,00", "EUR \u201320"),
     "a currency on the total alone": f"{CLEAN}Total for May,,$1214.50\n",
+    "signs apart from their numbers": GERMAN.replace("1.234,50", "+ 1.234,50").replace("-20", "- 20"),
+    "a starred total and statistics": f"{CLEAN}** TOTAL **,,1214.5\nAverage,,607.25\nMax,,1234.5\n",
+    "a title on each page": "Sales\n" + CLEAN.replace("-20\n", "-20\n\nSales\nday,city,amount\n"),
+    "many comments": "# made by a program\n" * 12 + CLEAN,
     "swedish total": f"{GERMAN}Summa;;1.214,50\r\n",
     "month names": "day,city,amount\n31 Jan 2024,Köln,1.2345E+3\n3-Feb-24,Zürich,20-\n4 March 2024,Málaga,#N/A\n",
 }
@@ -120,6 +124,8 @@ async def test_each_sheet_is_a_table_and_a_merged_label_fills_its_rows(desk):
         ("k,x\na,$1.234\nb,$2.345\n", "ambiguous, so it is left as text: '$1.234' on line 2"),
         ("k,x\na,5€\nb,12€50\n", "line 3 has '12€50'"),
         ("k,x\na,5 h\nb,1 h 30\n", "line 3 has '1 h 30'"),
+        ("k,x\na,5.00\nb,6.00 DR\nc,7.00\n", "differ in form or unit ('6.00 DR')"),
+        ("k\tx\n\na\t1\n\nb\tTBD\n\nc\t3\n", "line 5 has 'TBD'"),
         ("k,x\na,₺5\nb,₺6\n", "differ in form or unit"),
         ('k,x\na,"Jan 1, 2024 1:02 AM PST"\n', "dates have an unknown form"),
     ],
@@ -163,6 +169,35 @@ async def test_data_that_looks_like_something_else_is_kept_as_it_is(desk, text, 
     assert await desk.rows("from t") == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("k,n Total,6 a,1 b,2 c,3", "a,1 b,2 c,3"),
+        ("k,n a,10.1 b,20.2 Overall,30.4", "a,10.1 b,20.2"),
+        ("k,note,unit,n a,x,EUR,1 b,y,EUR,2 ,Total_due,EUR,3", "a,x,EUR,1 b,y,EUR,2"),
+        ("day,shop,n Mo,BP,5 Tu,TOTAL,5 We,BP,4 Th,TOTAL,6", "Mo,BP,5 Tu,TOTAL,5 We,BP,4 Th,TOTAL,6"),
+        ("k,n,,p,m a,1,,x,4 b,2,,y,5 Total,3,,z,6 ,,,Total,15", "a,1,x,4 b,2,y,5 NULL,NULL,z,6"),
+        ("k,n,,p,m a,1,,x,4 b,2,,y,5 c,4,,Total,9", "a,1,x,4 b,2,y,5 c,4,NULL,NULL"),
+        ("k,n,,p,m a,1,,x,4 b,2,,y,5 Subtotal,3,,,9 c,4,,z,7 Subtotal,4,,,7", "a,1,x,4 b,2,y,5 c,4,z,7"),
+        (
+            "r,c,p,n N,o,a,1 ,,b,2 ,o_Total,,3 N_Total,,,3 S,r,a,7 ,r_Total,,7 ,b,a,9 ,b_Total,,9 S_Total,,,16",
+            "N,o,a,1 N,o,b,2 S,r,a,7 S,b,a,9",
+        ),
+        ("r,p,n N,a,1 ,b,2 N_Ergebnis,,3 S,a,4 ,b,5 Total_S,,9", "N,a,1 N,b,2 S,a,4 S,b,5"),
+        ("k,n a,1 b,2 ,3 c,4 d,5 ,9 Total,12", "a,1 b,2 c,4 d,5"),
+        ("k,n a,1 b,2 ,3 c,4 ,5 Total,15", "a,1 b,2 NULL,3 c,4 NULL,5"),
+        ("k,n Jan,1 Feb,2 Q1,3 Apr,4 May,5 Q2,9", "Jan,1 Feb,2 Apr,4 May,5"),
+        ("film,by,year A,x,1990 B,y, Total_Recall,,1990", "A,x,1990 B,y,NULL Total_Recall,NULL,1990"),
+        ("k,n Q1,1 Q2,2 Q3,3 Q4,6 Total,12", "Q1,1 Q2,2 Q3,3 Q4,6"),
+        ("a,b,c,d,n Mo,x,x,x,1 Tu,x,x,x,2 We,,,Total,3", "Mo,x,x,x,1 Tu,x,x,x,2"),
+    ],
+    ids=lambda text: text[-16:],
+)
+async def test_totals_go_and_nothing_else_does(desk, text, expected):
+    desk.write("t.csv", text.replace(" ", "\n").replace("_", " "))
+    assert await desk.rows("from t") == [row.replace("_", " ").split(",") for row in expected.split()]
+
+
 async def test_what_was_left_out_is_said_above_the_result(desk):
     desk.write("sales.csv", SPELLINGS["total"])
     *notes, header, last = (await desk.run("select sum(amount) as s from sales")).splitlines()
@@ -174,6 +209,7 @@ async def test_what_was_left_out_is_said_above_the_result(desk):
     ("text", "note"),
     [
         ("k,x\na,5\nb,7\nc,1\nAll regions,13\n", "last row is the sum of the others"),
+        ("k,x\nWorld,13\na,5\nb,7\nc,1\n", "first row is the sum of the others"),
         ("k\tx\na\t1.234\nb\t950\n", "was read with the style 1,234.5"),
         ("k,x\na,1.1\nb,1.10\n", "its 1.10 may be a version or section, and not the number 1.1."),
         ("k,x\na,15/03/55\n", "years of two digits"),
@@ -185,9 +221,11 @@ async def test_an_assumption_that_could_change_the_answer_is_stated(desk, text, 
     assert note in await desk.run("select x from t")
 
 
-async def test_a_date_that_is_merged_down_fills_its_rows(desk):
+async def test_a_date_or_year_that_is_merged_down_fills_its_rows(desk):
     desk.workbook("t.xlsx", merge="A2:A3", Days=[["day", "n"], [datetime.date(2024, 1, 2), 1], [None, 2]])
     assert await desk.rows("from t") == [["2024-01-02", "1"], ["2024-01-02", "2"]]
+    desk.workbook("u.xlsx", merge="A2:A3", Days=[["year", "n"], [2024, datetime.timedelta(hours=26)], [None, "02:00"]])
+    assert await desk.rows("from u") == [["2024", "26:00:00"], ["2024", "02:00"]]
 
 
 def test_repeated_names_take_the_group_above_them():
@@ -200,6 +238,11 @@ def test_repeated_names_take_the_group_above_them():
     [
         ("bad.csv", "name,n\na,1\nb,2\nSmith, J,3\n", "line 4 has 3 values under 2 column names"),
         ("bad.csv", 'name,n\na,1\n"b,2\nc,3\n', "line 3 has a stray or unclosed quotation mark"),
+        ("bad.csv", "sales,2023\na,1\nb,2\nc,3\n\ncosts,2023\na,1\n", "a second table begins on line 6"),
+        ("bad.csv", "k,n\na,1\nb,2\n\nStaff\nwho,age\nAnn,30\n", "a second table begins on line 6"),
+        ("bad.csv", "Plan\nk,n\na,1\nb,2\n\nActual\nk,n\na,3\n", "a second table begins on line 7"),
+        ("bad.csv", "EU,2023,2024\na,1,2\nUS,2023,2024\nb,3,4\n", "a second table begins on line 3"),
+        ("bad.csv", "k,n\nN,3\na,1\nb,2\nS,5\na,5\nGrand Total,8\n", "lists groups among their own parts"),
         ("bad.csv", "", "it is empty"),
         ("bad.jsonl", '{"a": 1}\n[2]\n', "line 2 is not one JSON object"),
         ("bad.xlsx", "text", "is no XLSX workbook"),

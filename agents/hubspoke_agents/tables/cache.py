@@ -12,7 +12,7 @@ import msgspec
 from hubspoke_agents.tables.base import Shape, Stop
 from hubspoke_agents.tables.load import load
 
-READER_VERSION = 2  # raise it when a file would now be read differently
+READER_VERSION = 3  # raise it when a file would now be read differently
 
 
 def version_of(path: Path) -> str:

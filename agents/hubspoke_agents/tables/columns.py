@@ -52,10 +52,10 @@ def _spelled(groups: str, mark: str, convention: str) -> list[Reading]:
     fraction = rf"(?:{whole}(?:[{mark}]\d+)?|[{mark}]\d+|\d(?:[{mark}]\d+[eE][-+]?|[eE][-+])\d\d?)"
     digits = f"replace(regexp_replace(v, '^{MINUS}|-$|[^-0-9eE{mark}]', '', 'g'), ',', '.')"
     sign = f"(case when regexp_matches(v, '^{MINUS}|^[(]|-$') then -1 else 1 end)"
-    plus = r"\+\d{1,6}"  # a longer one is a telephone number
+    plus = r"\+ ?\d{1,6}"  # a longer one is a telephone number
     return [
-        Reading(f"{MINUS}?{n}|[(]{n}[)]|{n}-|{signed}", f"{sign} * try_cast({digits} as {kind})", convention)
-        for n, signed, kind in ((whole, plus, "bigint"), (fraction, rf"{plus}|\+{whole}[{mark}]\d+", "double"))
+        Reading(f"(?:{MINUS} ?)?{n}|[(]{n}[)]|{n}-|{signed}", f"{sign} * try_cast({digits} as {kind})", convention)
+        for n, signed, kind in ((whole, plus, "bigint"), (fraction, rf"{plus}|\+ ?{whole}[{mark}]\d+", "double"))
     ]
 
 
@@ -247,7 +247,8 @@ class Column:
             return None if re.fullmatch(r"[0-9]+", max(misfits)[1]) else max(misfits)
         for pattern, cause in ((AMOUNT, "amounts differ in form or unit"), (DATE, "dates have an unknown form")):
             alike = [cell for cell in self._sample if pattern.fullmatch(cell)]
-            if len(alike) * 2 > len(self._sample):
+            plain = sum(bool(re.fullmatch(r"[-\d.,]+", cell)) for cell in self._sample)  # beside a few such as 50 DR
+            if alike and (len(alike) + plain) * 2 > len(self._sample):
                 self._note(f"is left as text, so it sorts as text: its {cause} ({alike[0][:60]!r}).")
         return None
 

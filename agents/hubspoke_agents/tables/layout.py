@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from hubspoke_agents.tables.base import Note
 from hubspoke_agents.tables.columns import MISSING
@@ -17,6 +17,7 @@ EDGE_ROWS = 20  # how far a header may be from the top, and how long a footer ma
 MAX_COLUMNS = 2000
 FIGURE = re.compile(r"[-+\u2212($€£¥ ]*\.?\d[-\d.,'/:\sTZeE+]*[)%$€£ ]*")
 REMARK = re.compile(r"[#*`©=-]|.*:(\s|$)|(\S+\s+){3}\S|.*\d (rows?|records?)\b|end of ", re.IGNORECASE)
+PAGE = re.compile(r"\b(page|seite|continued)\b", re.IGNORECASE)
 
 
 class Layout:
@@ -34,9 +35,21 @@ class Layout:
             raise Unreadable(f"it has more than {MAX_COLUMNS:,} columns. Split it.")
         self._used, self._figures = _survey(self._head)
         self.header, start = (self._head[0], 1) if bare else self._find_header()
-        self.names = _unique(self.header)
+        self.names, self._top = _unique(self.header), self._head[:start]
         body = chain(head[start:], rows)
-        self.body = body if bare else self._squared(self._without_footer(body))
+        self.body = body if bare else self._squared(self._one_table(self._without_footer(body)))
+
+    def blocks(self) -> list[range]:
+        """The columns of each table, where several stand side by side: after an empty column, labels begin again."""
+        starts = [
+            column
+            for column, name in enumerate(self.header)
+            if min(self._figures, default=column) < column <= max(self._figures, default=0)
+            and (name == self.header[0] or column not in self._figures)
+            and name
+            and not any(_at(cells, column - 1) for cells in self._head)
+        ]
+        return [range(*ends) for ends in pairwise([0, *starts, len(self.names)])]
 
     def _find_header(self) -> tuple[list[str], int]:
         """The names, and where the data starts."""
@@ -115,9 +128,38 @@ class Layout:
         lone = len(_filled(cells)) == 1 or cells[0].endswith(":")
         return labelled and not self._is_wide(cells) and (lone or 0 in self._figures)
 
+    def _one_table(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """A second table's values would be added up under the first one's names."""
+        last, above, heading = self._lines[len(self._top) - 1] if self._top else 0, list[str](), 0
+        apart = spaced = False  # whether only titles have come since a gap, and whether the row above had a gap too
+        names = self.header[1:] if len(self._figures) > 1 and any(self.header) else None
+        for line, cells in rows:
+            if heading and any(map(FIGURE.fullmatch, cells)):
+                raise Unreadable(f"a second table begins on line {heading}. Give each its own sheet or file.")
+            gap = line > last + 1 and line > last + 1 + "".join(above).count("\n")
+            titled = apart and len(_filled(above)) == 1
+            apart, spaced = titled or (gap and not spaced and bool(above)), gap
+            if cells in self._top:  # a new page, unless it has a title of its own
+                begins = titled and above not in self._top and not PAGE.search("".join(above))
+            else:
+                begins = cells[1:] == names or (apart and self._is_heading(cells))
+            heading, last, above = line if begins else 0, line, cells
+            yield line, cells
+
+    def _is_heading(self, cells: list[str]) -> bool:
+        """Words where figures belong, or periods where amounts do."""
+        first = self._head[min(len(self._top), HEAD_ROWS - 1)]
+        periods = {cell for column, cell in enumerate(cells) if _is_period(cell) and not _is_period(_at(first, column))}
+        periods = periods if len(periods) > 1 else periods & set(self.header)
+        named = all(_is_label(cell) or cell in periods for cell in _filled(cells))
+        return named and len(_filled(cells)) > 1 and any(_at(cells, column) for column in self._figures)
+
     def _squared(self, rows: Iterator[Row]) -> Iterator[Row]:
         width, short, repeats = len(self.names), list[int](), list[int]()
         for line, cells in rows:
+            if cells in self._top and width > 1:
+                repeats.append(line)
+                continue
             if len(cells) > width and any(cells[width:]):
                 raise Unreadable(
                     f"line {line} has {len(cells)} values under {width} column names, so its values may be in the "
@@ -125,10 +167,7 @@ class Layout:
                 )
             if len(cells) < width and any(self.header[len(cells) :]):
                 short.append(line)
-            if cells == self.header and width > 1:
-                repeats.append(line)
-            else:
-                yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+            yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
         if short:
             self.notes.append(Note(f"{len(short):,} line(s) end early, first line {short[0]}; the rest is NULL."))
         if repeats:

@@ -14,7 +14,7 @@ from hubspoke_agents.tables.layout import Layout
 from hubspoke_agents.tables.render import sample_lines
 from hubspoke_agents.tables.sqlite import Sqlite
 from hubspoke_agents.tables.statement import literal, quoted
-from hubspoke_agents.tables.totals import doubt_last_row, drop_totals
+from hubspoke_agents.tables.totals import doubt_edge_rows, drop_totals
 from hubspoke_agents.text import Unreadable, decode_text
 
 if TYPE_CHECKING:
@@ -102,12 +102,12 @@ def _stage(database: "DuckDBPyConnection", body: Iterable[rows.Row], width: int,
 
 
 def _convert(database: "DuckDBPyConnection", layout: Layout, separator: str, by_hand: bool) -> list[Note]:
-    notes = drop_totals(database, layout.names, separator) if by_hand else []
+    notes = drop_totals(database, layout.names, layout.blocks(), separator) if by_hand else []
     columns = read_columns(database, layout.names, separator)
     kept = [column for column, named in zip(columns, layout.header, strict=True) if named or not column.is_empty]
     values = ", ".join(f"{column.sql} as {quoted(column.name)}" for column in kept or columns)
     database.execute(f"create table target.t as select {values} from cells")
-    notes += doubt_last_row(database, kept) if by_hand else []
+    notes += doubt_edge_rows(database, kept) if by_hand else []
     return notes + [note for column in kept for note in column.review()]
 
 

@@ -1,6 +1,7 @@
 """The cells of a file as plain text, with no guess yet at headers or types."""
 
 import csv
+import datetime
 import io
 import json
 import re
@@ -42,7 +43,8 @@ def find_separator(text: str) -> str:
     """One that splits many lines alike. Of several, the one that finds a header and leaves decimal commas alone."""
     if declared := re.match(r"sep=(.)[\r\n]", text):
         return declared[1]
-    lines = [line for line in QUOTED.sub("text", text[:1_000_000]).splitlines()[:100] if line.strip()] or [""]
+    lines = QUOTED.sub("text", text[:1_000_000]).splitlines()[:100]
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
     splits = {separator: _split_alike(lines, separator) for separator in "\t;|,"}
     most = max(map(len, splits.values()))
 
@@ -124,8 +126,9 @@ def sheet_rows(path: Path, name: str) -> Iterator[Row]:
     for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
         row = [""] * (sheet.total_width + 1 - len(row)) + row
         for left, bottom in tops.get(index, []):
-            if left < len(row) and not isinstance(label := row[left], int | float):  # an amount must count once
-                spanning[left] = bottom, label
+            # An amount must count once. A number in the first column is a label, such as a year.
+            if left < len(row) and (left == sheet.start[1] or not isinstance(row[left], int | float)):
+                spanning[left] = bottom, row[left]
         for left, (bottom, label) in spanning.items():
             row[left] = label if index <= bottom else row[left]
         if any(cells := [cell_text(cell) for cell in row[sheet.start[1] :]]):
@@ -171,6 +174,9 @@ def cell_text(value: Any) -> str:
             return f"{text}0" if THREE_DECIMALS.fullmatch(text) else text
         case dict() | list() | bool():
             return msgspec.json.encode(value).decode()
+        case datetime.timedelta():
+            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+            return f"{'-' * (value.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
         case bytes():
             return value.hex()
     return str(getattr(value, "value", value))  # a spreadsheet's error has a value such as #DIV/0!
