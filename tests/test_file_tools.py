@@ -69,6 +69,16 @@ async def test_a_word_file_keeps_numbers_apart_and_under_their_headings(bench):
     merged = '<w:tc><w:tcPr><w:gridSpan w:val="2"/></w:tcPr><w:p><w:r><w:t>New</w:t></w:r></w:p></w:tc>'
     assert await read(bench, "a.docx", docx("Sales 120", xml=picture + raised + merged)) == "Sales 120^1New | |"
 
+    def run(style, text):
+        return f"<w:r><w:rPr>{style}</w:rPr><w:t>{text}</w:t></w:r>"
+
+    fee = run("<w:strike/>", 10) + run("<w:strike/>", 0) + run('<w:strike w:val="0"/>', 80) + run("<w:vanish/>", 9)
+    assert await read(bench, "b.docx", docx("Fee ", xml=fee + "<w:r><w:cr/><w:t>5</w:t></w:r>")) == "Fee ~~100~~80\n5"
+    late = f'<w:tr><w:trPr><w:gridBefore w:val="1"/></w:trPr><w:tc><w:p>{run("", 7)}</w:p></w:tc></w:tr>'
+    assert await read(bench, "c.docx", docx("", [["1\n200"]], late)) == " | 7 |\n1; 200 |"
+    cell = '<table><tr><td><span style="display: none">7000</span>1<br>200</td></tr></table>'
+    assert await read(bench, "d.html", cell) == "1; 200 |"
+
 
 async def test_a_pdf_keeps_a_value_under_its_heading(bench):
     page = "Item) Tj 144 0 Td (Out) Tj 144 0 Td (In) Tj -288 -14 Td (Refund) Tj 288 0 Td (20"

@@ -18,7 +18,10 @@ MAX_PDF_PAGES = 5000
 HTML = {".html", ".htm", ".xhtml"}
 TABLES = {".xlsx", ".xls", ".ods", ".parquet", ".sqlite", ".sqlite3", ".db"}
 HTML_BLOCKS = "p div br hr li dt dd tr pre title h1 h2 h3 h4 h5 h6 section article header footer nav blockquote table"
-HTML_MARKS = {"sup": ("^", ""), "s": ("~~", "~~"), "del": ("~~", "~~")}  # or their digits would join a number
+# Without these, digits would join the number beside them.
+MARKS = {"sup": ("^", ""), **dict.fromkeys(["s", "del", "strike", "dstrike"], ("~~", "~~"))}
+CELL_BREAK = "\ufdd0"  # no character of any text
+WORD_GAPS = {**dict.fromkeys(["p", "br", "cr", "tr"], "\n"), "tab": "\t", "ptab": "\t", "noBreakHyphen": "-"}
 WORD_PARTS = re.compile(r"word/(document|footnotes|endnotes|header|footer)\d*\.xml")
 
 
@@ -74,13 +77,15 @@ def html_text(html: str) -> str:
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     if (root := etree.fromstring(html.encode(errors="replace"), parser)) is None:
         return ""
+    for hidden in root.xpath("//span[@hidden or contains(translate(@style, ' ', ''), 'display:none')]"):
+        hidden.tag = "template"  # such as a cell's sort key. A hidden block may be a tab, which a reader can open
     etree.strip_elements(root, "script", "style", "template", with_tail=False)
     for node in root.iter():
         if not node.xpath("boolean(ancestor-or-self::pre)"):
             node.text, node.tail = (re.sub(r"\s+", " ", text or "") for text in (node.text, node.tail))
-    for node in root.iter(*HTML_BLOCKS.split(), *HTML_MARKS):
+    for node in root.iter(*HTML_BLOCKS.split(), *MARKS):
         in_cell = node.tag != "tr" and node.xpath("boolean(ancestor::td | ancestor::th)")
-        before, after = HTML_MARKS.get(node.tag, (" ", " ") if in_cell else ("\n", "\n"))
+        before, after = MARKS.get(node.tag, (CELL_BREAK, CELL_BREAK) if in_cell else ("\n", "\n"))
         node.text, node.tail = before + (node.text or ""), after + (node.tail or "")
     for table in root.iter("table"):
         _mark_columns(table.xpath("tr | */tr"))
@@ -146,18 +151,34 @@ def _word_part(xml: bytes) -> str:
     etree.strip_elements(root, "{*}del", "{*}moveFrom", "{*}Fallback", "{*}pPr")
     for node in root.iter("{*}*"):
         node.text = node.text if node.tag.endswith("}t") else None  # the rest is field codes and picture positions
-    for raised in root.iter("{*}vertAlign"):
-        raised.text = "^" * ("superscript" in raised.values())
-    for tag, text in {"p": "\n", "br": "\n", "tab": "\t", "noBreakHyphen": "-", "tr": "\n"}.items():
+    for style in root.iterfind(".//{*}r/{*}rPr/*"):
+        setting = "".join(style.values())
+        if setting not in ("0", "false", "off"):
+            _mark_run(
+                style.getparent().getparent(), "sup" if setting == "superscript" else etree.QName(style).localname
+            )
+    for tag, text in WORD_GAPS.items():
         for node in root.iter(f"{{*}}{tag}"):
             node.tail = text
+    for skipped in root.iter("{*}gridBefore"):
+        skipped.text = " | " * _span("".join(skipped.values()))
     for cell in root.iter("{*}tc"):
-        for paragraph in cell.iterchildren("{*}p"):
-            paragraph.tail = " "
+        for line_end in cell.iter("{*}p", "{*}br", "{*}cr"):
+            line_end.tail = CELL_BREAK
         span = cell.find("{*}tcPr/{*}gridSpan")
         cell.tail = "| " * (1 if span is None else _span("".join(span.values())))
-    return _without_blank_lines("".join(root.itertext()))
+    return _without_blank_lines("".join(root.itertext()).replace("~~~~", ""))
+
+
+def _mark_run(run: Any, style: str) -> None:
+    if style == "vanish":
+        for text in run.iter("{*}t"):
+            text.text = None
+    elif style in MARKS:
+        run.text, run.tail = MARKS[style]
 
 
 def _without_blank_lines(text: str) -> str:
+    """A table's row stays on one line, where 1 above 200 must not read as 1 200."""
+    text = re.sub(rf"(?<=\d) *{CELL_BREAK}[ {CELL_BREAK}]*(?=\d)", "; ", text).replace(CELL_BREAK, " ")
     return "\n".join(line.rstrip() for line in text.splitlines() if line.strip())
