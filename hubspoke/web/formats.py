@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 
 from hubspoke.wording import one_line
-from hubspoke_agents.extras import require
 
 
 class Named(Struct):
@@ -43,7 +42,6 @@ class Format(Struct):
         return text
 
     def _validator(self) -> Any:
-        require("jsonschema", "mcp", "A `json_schema` response_format")
         import jsonschema  # type: ignore[import-untyped]
         from referencing import Registry
 
