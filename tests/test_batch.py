@@ -99,6 +99,10 @@ def task_file(folder, name, content):
     return read_task_file(folder / name)
 
 
+def test_a_number_reaches_the_task_as_it_was_written(tmp_path):
+    assert task_file(tmp_path, "a.jsonl", '{"rate": 1.125}').tasks("Apply {rate}") == ["Apply 1.125"]
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [

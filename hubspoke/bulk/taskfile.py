@@ -108,7 +108,7 @@ def read_task_file(path: Path) -> TaskFile:
 def _layout(path: Path) -> tuple[Layout, dict[int, Any]]:
     """With the records of JSON Lines, by line."""
     if (kind := format_of(path)) == "XLSX":
-        sheets = [cells for name in sheets_of(path) if (cells := list(rows.sheet_rows(path, name)))]
+        sheets = [cells for name in sheets_of(path) if (cells := list(rows.sheet_rows(path, name, pad=False)))]
         if len(sheets) > 1:
             raise Unreadable("it has several sheets. Save the one with the tasks as CSV.")
         return _table(sheets[0] if sheets else []), {}
@@ -117,7 +117,8 @@ def _layout(path: Path) -> tuple[Layout, dict[int, Any]]:
     lines = re.split(r"\r\n?|\n", text)
     filled = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
     if kind == "JSON Lines" or path.suffix.lower() == ".json":
-        return Layout(rows.json_rows(text), bare=True), {number: json.loads(line) for number, line in filled.items()}
+        layout = Layout(rows.json_rows(text, pad=False), bare=True)
+        return layout, {number: json.loads(line) for number, line in filled.items()}
     if kind == "CSV":  # below a lone `task`, a comma is part of the sentence
         return _table(rows.csv_rows(text, rows.ONE_COLUMN if _names_tasks(lines[0].strip()) else "")), {}
     return Layout([(0, ["text"]), *((number, [line]) for number, line in filled.items())], bare=True), {}

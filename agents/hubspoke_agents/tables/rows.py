@@ -88,12 +88,12 @@ def _quoting(text: str, separator: str) -> int:
     return csv.QUOTE_MINIMAL
 
 
-def json_rows(text: str) -> Iterator[Row]:
+def json_rows(text: str, pad: bool = True) -> Iterator[Row]:
     """First the keys of all records, then each record."""
     keys = list({key: None for _, record in _records(text) for key in record})
     yield 0, keys
     for line, record in _records(text):
-        yield line, [cell_text(record.get(key)) for key in keys]
+        yield line, [cell_text(record.get(key), pad) for key in keys]
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -114,7 +114,7 @@ def sheet_names(path: Path) -> list[str]:
         return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
 
 
-def sheet_rows(path: Path, name: str) -> Iterator[Row]:
+def sheet_rows(path: Path, name: str, pad: bool = True) -> Iterator[Row]:
     with _workbook(path) as book:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     if not sheet.start:
@@ -131,7 +131,7 @@ def sheet_rows(path: Path, name: str) -> Iterator[Row]:
                 spanning[left] = bottom, row[left]
         for left, (bottom, label) in spanning.items():
             row[left] = label if index <= bottom else row[left]
-        if any(cells := [cell_text(cell) for cell in row[sheet.start[1] :]]):
+        if any(cells := [cell_text(cell, pad) for cell in row[sheet.start[1] :]]):
             yield index + 1, cells
 
 
@@ -162,8 +162,8 @@ def _check_extent(path: Path) -> None:
                 )
 
 
-def cell_text(value: Any) -> str:
-    """A value that has a type, spelled so that it can be read in only one way."""
+def cell_text(value: Any, pad: bool = True) -> str:
+    """A value that has a type. With `pad`, 1.125 is spelled 1.1250, so that it cannot be read as 1,125."""
     match value:
         case str():
             return value.replace("\0", "").strip()
@@ -171,7 +171,7 @@ def cell_text(value: Any) -> str:
             return ""
         case float():
             text = repr(value).removesuffix(".0")
-            return f"{text}0" if THREE_DECIMALS.fullmatch(text) else text
+            return f"{text}0" if pad and THREE_DECIMALS.fullmatch(text) else text
         case dict() | list() | bool():
             return msgspec.json.encode(value).decode()
         case datetime.timedelta():
