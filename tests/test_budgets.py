@@ -81,6 +81,7 @@ async def test_a_role_with_no_replica_is_named_and_the_time_budget_ends_the_wait
     done = stage.cli("run", "Go", status=3)
     assert "waiting for gone, which has no live replica" in done.stderr
     assert "timed out after 4 seconds" in done.stderr
+    assert "~220 tokens" in done.stderr, "a call was dropped, and its usage never came"
     assert done.stdout == "here-1: what we found\n"
 
 

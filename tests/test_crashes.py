@@ -191,6 +191,18 @@ async def test_a_reply_that_comes_after_the_successor_s_report_is_not_stored(tea
         assert (result.answer, result.usage) == ("from the successor", (await client.tree(task)).root.usage)
 
 
+async def test_a_reply_that_is_cancelled_while_it_is_being_stored_is_counted(team, mock):
+    mock.on("supervisor", call("other", instruction="x" * 10_000_000))
+    mock.on("other", Gate())
+    async with team.connect() as client:
+        task, store = await client.submit("Write at length"), await client.store("client")
+        while not await anext(store.scan(f"hubspoke.supervisor.blob.{task}.>"), None):
+            pass
+        await client.cancel(task)
+        result = await client.result(task)
+    assert (result.status, result.usage.model_calls) == ("cancelled", 1)
+
+
 async def test_a_task_outlives_kills_at_submission_and_in_fan_out_and_of_the_broker(team, mock):
     gate = Gate("helped")
     mock.on("supervisor", [call("other", instruction=f"part {n}") for n in range(3)], echo)

@@ -19,7 +19,7 @@ from hubspoke_agents.streaming import Draft
 from hubspoke_agents.takeover import Takeover
 from hubspoke_bus.errors import HubspokeError, Malformed
 from hubspoke_bus.lease import Lease, Overtaken
-from hubspoke_bus.messages import Assignment, Cause, Message, Outcome, Reply, Report, Stored
+from hubspoke_bus.messages import Assignment, Cause, Message, Outcome, Reply, Report, Stored, Usage
 from hubspoke_bus.store import expect
 from hubspoke_bus.subjects import Address, call_slot, reply_slot
 
@@ -41,12 +41,18 @@ class Job(ABC):
         self.stored: dict[str, Stored] = {}
         self.takeover = Takeover(self.store, lease, actor.quarantine)
         self._draft: Draft | None = None
+        self._asking = False
+        self._storing: tuple[str, Reply] | None = None
 
     async def run(self) -> Report:
         try:
             async with self.clock.running():
                 report, last = await self._work()
         except TimeoutError:
+            if self._storing:  # it is paid for, and our next read could overtake its write
+                await self.store_step(*self._storing)
+            if self._asking:  # the provider may bill a call that we drop, and never says how much
+                self.journal.usage += Usage(estimated=True)
             last = self._draft.fragment() if self._draft else None
             if self.control.cancelled:
                 report = await self.wind_up("cancelled", "It was cancelled.")
@@ -77,7 +83,9 @@ class Job(ABC):
                 if isinstance(verdict, Report):
                     return verdict, reply
                 reply = verdict
+                self._storing = slot, reply
                 await self.store_step(slot, reply)
+                self._storing = None
             self.journal.add(reply, await self.make_calls(reply))
 
     async def _ask_model(self, brief: str) -> Reply:
@@ -91,9 +99,9 @@ class Job(ABC):
                 await self.look_again(reply_slot(len(journal.turns)))
             setup = await self.actor.record_setup(offer, model)
             self.may_go_on()
-            began = time.monotonic()
+            began, self._asking = time.monotonic(), True
             reply = await model.complete(prompt, self._draft)
-        self._draft = None
+        self._draft, self._asking = None, False
         reply.setup, reply.notice = setup, notice
         reply.seconds, reply.elapsed = round(time.monotonic() - began, 3), round(self.clock.elapsed, 3)
         return reply

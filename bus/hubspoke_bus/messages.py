@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from hubspoke_bus.errors import Malformed
 
@@ -29,7 +30,8 @@ class Usage(Struct, frozen=True):
 
     def __add__(self, other: "Usage") -> "Usage":
         if not (self.model_calls and other.model_calls):
-            return self if self.model_calls else other
+            whole = self if self.model_calls else other
+            return replace(whole, estimated=True) if self.estimated or other.estimated else whole
         return Usage(
             self.model_calls + other.model_calls,
             self.input_tokens + other.input_tokens,
