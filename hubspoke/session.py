@@ -75,18 +75,14 @@ class Visit:
         home = self._home
         home.create()
         self._presence = self._presence or home.lock("clients", shared=True)
-        with home.lock("starting"):
-            running = home.launcher()
-            if running and running.mode == "read" and self._team:
-                _evict(home, running)
-            elif running and self._team and running.team != self._fingerprint:
-                raise ConfigError(
-                    f"A different team is running in {home.path} (process {running.pid}). Stop it, "
-                    "ask for the same team, or set HUBSPOKE_HOME to another folder."
-                )
-            if not home.launcher():
-                self._start("run" if self._team else "read")
-        self._host = self._wait_until_ready()
+        while True:  # a launcher that was there before us may be on its way out
+            is_ours = self._see_to_launcher()
+            if host := self._wait_until_ready():
+                self._host = host
+                return
+            self._raise_last_error()
+            if is_ours:
+                raise HubspokeError(f"The launcher ended before it was ready. See {home.log}.")
 
     def leave(self) -> None:
         """The last to leave waits for the launcher, so that nothing is left running."""
@@ -111,6 +107,23 @@ class Visit:
                     await asyncio.to_thread(self.arrive)
         except HubspokeError as error:
             client.fail(error)
+
+    def _see_to_launcher(self) -> bool:
+        """True if we had to start one."""
+        home = self._home
+        with home.lock("starting"):
+            running = home.launcher()
+            if running and running.mode == "read" and self._team:
+                _evict(home, running)
+            elif running and self._team and running.team != self._fingerprint:
+                raise ConfigError(
+                    f"A different team is running in {home.path} (process {running.pid}). Stop it, "
+                    "ask for the same team, or set HUBSPOKE_HOME to another folder."
+                )
+            if home.launcher():
+                return False
+            self._start("run" if self._team else "read")
+            return True
 
     def _start(self, mode: Mode) -> None:
         from hubspoke import pickling
@@ -137,19 +150,22 @@ class Visit:
             self._started = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=[lock.fileno()], start_new_session=True
             )
-            home.write("launcher.json", Launch(self._started.pid, mode, self._fingerprint))
+            try:
+                home.write("launcher.json", Launch(self._started.pid, mode, self._fingerprint))
+            except HubspokeError:
+                self._started.kill()  # it would wait for its team for ever
+                self._started.communicate()
+                raise
         assert self._started.stdin
         with contextlib.suppress(BrokenPipeError), self._started.stdin as pipe:
             pipe.write(payload)
 
-    def _wait_until_ready(self) -> Launch:
+    def _wait_until_ready(self) -> Launch | None:
+        """None if it ends first."""
         while True:
             with self._home.lock("starting"):  # never in the gap between an eviction and the next launcher
                 running = self._home.launcher()
-            if not running:
-                self._raise_last_error()
-                raise HubspokeError(f"The launcher ended before it was ready. See {self._home.log}.")
-            if running.ready:
+            if not running or running.ready:
                 return running
             time.sleep(POLL_SECONDS)
 

@@ -11,6 +11,7 @@ import urllib.request
 import psutil
 import pytest
 
+from hubspoke.home import Home
 from hubspoke.launch.children import keep_alive
 from hubspoke_bus.errors import HubspokeError
 from mock_model import Gate, Http, call, echo
@@ -84,12 +85,31 @@ def test_nothing_outlives_run(small, mock, number):
     assert len(pids) >= 4 and all_end(pids)
 
 
+def test_a_command_that_meets_a_stopping_team_starts_its_own_broker(small, mock):
+    mock.on("clerk", gate := Gate("Paris"))
+    process = small.up()
+    task = small.cli("submit", "Go").stdout.strip()
+    wait_for(lambda: gate.reached)
+    process.terminate()
+    wait_for(lambda: not launcher(small)["ready"])
+    reader = small.start("show", task, ready=False)
+    wait_for(lambda: not Home(small.home).is_free("clients"))
+    gate.open()
+    assert ("Paris" in reader.stdout.read(), reader.wait()) == (True, 0), reader.log.read_text()
+
+
 def test_two_runs_share_a_launcher_and_outlast_its_kill(small, mock):
     mock.on("clerk", gate := Gate("Paris"))
     runs = [small.start("run", text, ready=False) for text in ("One", "Two")]
     wait_for(lambda: gate.reached == 2)
-    pids = family(small)
+    pids, broker = family(small), launcher(small)["broker_pid"]
+    os.kill(broker, signal.SIGSTOP)  # slow to end, so it still has its port when the next launcher starts
     os.kill(pids[0], signal.SIGKILL)
+    try:
+        successor = wait_for(lambda: (pid := launcher(small)["pid"]) != pids[0] and psutil.Process(pid))
+        wait_for(lambda: any(file.path.endswith("broker.lock") for file in successor.open_files()))
+    finally:
+        os.kill(broker, signal.SIGCONT)
     assert all_end(pids)
     gate.open()
     for run in runs:

@@ -88,6 +88,8 @@ class Launcher:
             raise ConfigError(
                 f"A NATS server of your own is using {self._home.path}. Start the roles with `hubspoke serve ROLE`."
             )
+        # A killed launcher's broker may still be closing the store, and has the port that its clients will dial again.
+        (await asyncio.to_thread(self._home.lock, "broker")).close()
         await self._become(*self._plan(self._team))
         assert self._broker
         self._state.ready = True
