@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from hubspoke import history
-from hubspoke.home import Home, how_to_get
+from hubspoke.home import Home, how_to_get, remote_credentials
 from hubspoke.results import Result, ResultFile, TaskSummary, result_of
 from hubspoke.submission import Attachment, attach, carry_over, new_assignment
 from hubspoke.tree import Tree
@@ -200,9 +200,14 @@ class Client:
     async def save_files(self, result: Result, folder: str | Path) -> None:
         """Sets each file's `path`. A name that is taken gets a number, so nothing is overwritten."""
         for file in result.files:
-            path = unused_path(Path(folder, file.name))
-            source = File(file.sha256, file.size, file.name)
-            await (await self.store(CLIENT)).download(shelf(_root(result.task), "report"), source, path)
+            path, store = unused_path(Path(folder, file.name)), await self.store(CLIENT)
+            try:
+                await store.download(shelf(_root(result.task), "report"), File(file.sha256, file.size, file.name), path)
+            except OSError as error:
+                path.unlink()  # or a part would pass for the whole
+                raise ConfigError(
+                    f"Cannot save {path}: {error.strerror}. Use: hubspoke result {result.task} --out FOLDER"
+                ) from None
             file.path = str(path)
 
     async def store(self, name: str) -> Store:
@@ -211,8 +216,10 @@ class Client:
             async with self._opening:
                 credentials = self.home.credentials(name)
                 if credentials.user not in self._stores:
-                    kind = Intake if credentials.user == CLIENT else Store
-                    self._stores[credentials.user] = kind(await Connection(credentials, PATIENCE_SECONDS).open())
+                    connection = await Connection(credentials, PATIENCE_SECONDS).open()
+                    folder = None if remote_credentials() else self.home.path
+                    store = Intake(connection, folder) if credentials.user == CLIENT else Store(connection)
+                    self._stores[credentials.user] = store
                 self._stores[name] = self._stores[credentials.user]
         return self._stores[name]
 
@@ -285,10 +292,10 @@ def unused_path(path: Path) -> Path:
     while True:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                candidate.touch(exist_ok=False)
+                return candidate
         except OSError as error:
             raise ConfigError(f"Cannot save to {path.parent}: {error.strerror}. Choose another folder.") from None
-        with contextlib.suppress(FileExistsError):
-            candidate.touch(exist_ok=False)
-            return candidate
         number += 1
         candidate = path.with_stem(f"{path.stem}-{number}")

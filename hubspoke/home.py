@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hubspoke_bus.accounts import ADMIN, AUDITOR, Topology
 from hubspoke_bus.connection import Credentials
-from hubspoke_bus.errors import ConfigError
+from hubspoke_bus.errors import ConfigError, Unavailable
 
 T = TypeVar("T")
 
@@ -87,13 +87,20 @@ class Home:
         path, data = self.path / name, value if isinstance(value, bytes) else msgspec.json.encode(value)
         if path.exists() and path.read_bytes() == data:
             return
-        path.parent.mkdir(mode=0o700, exist_ok=True)
         draft = path.with_name(f"{path.name}.{os.getpid()}")
-        with open(draft, "wb", opener=private) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        try:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            with open(draft, "wb", opener=private) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            raise Unavailable(
+                f"Cannot write {path}: {error.strerror}. Check that its disk has room and that you may write there."
+            ) from None
 
     def topology(self) -> Topology:
         return self.read("topology.json", Topology) or Topology()

@@ -2,10 +2,14 @@
 
 import itertools
 import os
+import shutil
 
+import psutil
 import pytest
 
 from hubspoke.checks import MAX_DEPTH, check_team
+from hubspoke.home import Home
+from hubspoke.launch.configuration import configure_for_readers
 from hubspoke.submission import MAX_FILES, MAX_INSTRUCTION_CHARS
 from hubspoke.team import Team
 from hubspoke_agents.roles import Worker
@@ -119,3 +123,31 @@ async def test_in_a_store_that_is_full_to_the_brim_running_tasks_wait_for_a_prun
     assert team.json("prune", old) == [old]
     assert (await client.result(running)).status == "done"
     assert len(mock.seen("clerk")) == 2
+
+
+async def test_a_nearly_full_disk_refuses_new_tasks(team, client, monkeypatch):
+    monkeypatch.setattr(intake, "SPARE_DISK_BYTES", shutil.disk_usage(team.home).total)
+    with pytest.raises(Unavailable, match=f"the disk of {team.home} is full"):
+        await client.submit("One more")
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux")
+async def test_a_task_goes_on_after_the_broker_could_not_write(team, mock, client):
+    """A limit on file size fails a write as a full disk does, and ends with the broker."""
+    mock.on("clerk", gate := Gate("x" * 400_000))
+    running = await client.submit("Wait")
+    await eventually(lambda: gate.reached)
+    psutil.Process(Home(team.home).launcher().broker_pid).rlimit(psutil.RLIMIT_FSIZE, (300_000, 300_000))
+    gate.open()
+    await eventually(lambda: "The broker could not write" in (team.folder / "process-0.log").read_text())
+    assert (await client.result(running)).status == "done"
+    assert len(mock.seen("clerk")) == 1
+
+
+def test_a_store_that_is_larger_than_the_free_space_still_has_room(tmp_path):
+    (home := Home(tmp_path / "home")).create()
+    (block := home.store / "jetstream/admin/streams/clerk/msgs/1.blk").parent.mkdir(parents=True)
+    block.touch()
+    os.truncate(block, size := 2 * shutil.disk_usage(tmp_path).free)
+    assert configure_for_readers(home).server["jetstream"]["max_file_store"] > size
+    block.unlink()

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import resource
 
 import pytest
 
@@ -311,6 +312,12 @@ async def test_a_chain_costs_two_supervisor_calls_whatever_the_size_of_its_data(
         _, last = mock.seen("supervisor")
         sizes[size] = len(json.dumps(last.body))
     assert sizes[5_120_000] - sizes[5120] < 20
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+
+    assert "Cannot save" in team.cli("result", result.task, "--out", "saved", status=2, preexec_fn=little_room).stderr
+    assert not list((team.folder / "saved").iterdir())
 
 
 async def test_read_report_pages_through_a_long_output_and_prompts_only_grow(team, mock):

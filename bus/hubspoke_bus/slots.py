@@ -93,7 +93,10 @@ class Slots:
         """For the admin alone. Unless it is overwritten, an entry may stay in the broker's files for a while."""
         answer = await self.connection.api(f"STREAM.MSG.DELETE.{role}", {"seq": seq, "no_erase": not overwrite}, Answer)
         if answer.error and await self.holds(role, seq):
-            raise Unavailable(f"The broker cannot delete from the stream of {role}: {answer.error.description}.")
+            raise Unavailable(
+                f"The broker cannot delete from the stream of {role}: {answer.error.description}. "
+                "Check that its disk has room, and prune again."
+            )
 
     async def extent(self, role: str) -> Extent:
         return (await self.connection.api(f"STREAM.INFO.{role}", {}, _Info)).state or Extent()

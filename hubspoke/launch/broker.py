@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
+import shutil
 import subprocess
 
 from hubspoke.home import Home, private
@@ -11,6 +13,7 @@ from hubspoke.launch.configuration import Configuration
 from hubspoke_bus.accounts import ADMIN, Topology
 from hubspoke_bus.connection import Connection, Credentials
 from hubspoke_bus.errors import ConfigError, HubspokeError, Unavailable
+from hubspoke_bus.intake import SPARE_DISK_BYTES
 from hubspoke_bus.server import find_server, provision
 
 log = logging.getLogger("hubspoke")
@@ -18,6 +21,7 @@ log = logging.getLogger("hubspoke")
 GO_HEAP_GROWTH = "40"  # percent; Go's default lets the broker's heap double before it collects
 START_SECONDS = 120  # a large store takes a while to open
 CLUSTER_SECONDS = 5
+WRITE_FAILED = re.compile("critical write error|no space left|disk quota", re.IGNORECASE)
 # Outlives us by a moment: if our end of its pipe closes without a word, we were killed, and it ends the broker.
 GUARD = 'trap "" INT TERM HUP; read -r _ || kill "$0"'
 
@@ -57,7 +61,11 @@ class LocalBroker:
 
     async def wait(self) -> HubspokeError:
         assert self._process
-        await self._process.wait()
+        watching = asyncio.create_task(self._end_after_failed_write())
+        try:
+            await self._process.wait()
+        finally:
+            watching.cancel()
         if guard := self._guard:
             self._guard = None
             guard.communicate(b"\n")
@@ -66,9 +74,23 @@ class LocalBroker:
 
     async def stop(self) -> None:
         if self._process:
-            with contextlib.suppress(ProcessLookupError):
-                self._process.terminate()
+            self._terminate()
             await self.wait()
+
+    def _terminate(self) -> None:
+        assert self._process
+        with contextlib.suppress(ProcessLookupError):
+            self._process.terminate()
+
+    async def _end_after_failed_write(self) -> None:
+        """A stream that could not write once stores nothing more until the broker is restarted."""
+        with self._log.open(errors="replace") as said:
+            while not WRITE_FAILED.search(said.read()):
+                await asyncio.sleep(1)
+        log.error("The broker could not write to %s. Tasks go on once that disk has room.", self._home.store)
+        while shutil.disk_usage(self._home.path).free < SPARE_DISK_BYTES:
+            await asyncio.sleep(1)
+        self._terminate()
 
     async def _listening(self) -> None:
         assert self._process

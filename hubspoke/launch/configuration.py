@@ -1,6 +1,9 @@
 """From a team's `[broker]` table to a nats-server configuration and everyone's credentials."""
 
+import contextlib
+import functools
 import hashlib
+import shutil
 import socket
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +25,7 @@ from hubspoke_bus.server import server_config
 
 NATS_PORT = 4222
 ROUTE_USER = "cluster.route"  # no role can have this name
+DISK_SHARE = 0.75
 TLS_SECONDS = 10  # the server's default of 2 is too short for a loaded host
 
 
@@ -90,10 +94,7 @@ def configure(home: Home, team: Team, placement: Placement, running: Configurati
     found = _assemble(home, topology, keys, door, others, tls)
     found.stream_replicas = settings.copies
     found.reach = "cluster" if nodes else "network" if listen or tls or door.dial != door.listen else "local"
-    if settings.max_store_mb:
-        found.server["jetstream"]["max_file_store"] = settings.max_store_mb * 2**20
-        # Clients, which leave room for running tasks, can see only an account's cap. That one counts every copy.
-        found.server["accounts"][ADMIN]["jetstream"] = {"max_file": settings.max_store_mb * 2**20 * settings.copies}
+    _cap(found, settings.max_store_mb * 2**20 if settings.max_store_mb else _default_cap(home.path))
     if nodes:
         routes = {name: nodes[name].dial._replace(port=node.route_port) for name, node in settings.nodes.items()}
         route = door.listen._replace(port=routes.pop(placement.node).port)
@@ -111,6 +112,7 @@ def configure_for_readers(home: Home, running: Configuration | None = None) -> C
     is_detour = home.reach() != "local"
     port = str(free_port(0)) if is_detour and not running else _usual_port(home, running)
     found = _assemble(home, home.topology(), keys_of(home), _door(port, "", ""), [], None)
+    _cap(found, _default_cap(home.path))
     return replace(found, is_detour=is_detour)
 
 
@@ -131,6 +133,22 @@ def _assemble(
     }
     server = server_config(topology, passwords, str(door.listen), home.store) | ({"tls": tls.server} if tls else {})
     return Configuration(topology, server, credentials, certificate=tls.digest if tls else "")
+
+
+def _cap(found: Configuration, size: int) -> None:
+    found.server["jetstream"]["max_file_store"] = size
+    # Clients, which leave room for running tasks, can see only an account's cap. That one counts every copy.
+    found.server["accounts"][ADMIN]["jetstream"] = {"max_file": size * found.stream_replicas}
+
+
+@functools.cache  # or every reload would find the broker changed
+def _default_cap(home: Path) -> int:
+    """NATS's own default is a share of the free space alone, which a large store is over as soon as it restarts."""
+    stored = 0
+    for file in home.glob("store/jetstream/*/streams/*/msgs/*.blk"):
+        with contextlib.suppress(FileNotFoundError):  # a running broker has just compacted it
+            stored += file.stat().st_size
+    return stored + int(shutil.disk_usage(home).free * DISK_SHARE)
 
 
 def _usual_port(home: Home, running: Configuration | None) -> str:
