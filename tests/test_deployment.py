@@ -78,7 +78,7 @@ def test_a_printed_configuration_with_an_own_certificate_suits_nats(stage):
             server.terminate()
 
 
-def test_separate_homes_work_over_tls_until_a_password_is_rotated(stage, mock):
+def test_separate_homes_work_over_tls_through_a_rotation_and_a_change_of_team(stage, mock):
     stage.team({"clerk": {}, "other": {"instructions": "${UNSET}", "tools": ["absent:tool"]}}, broker={"tls": True})
     mock.on("supervisor", call("clerk", instruction="look"), echo)
     mock.on("clerk", "Paris")
@@ -94,10 +94,22 @@ def test_separate_homes_work_over_tls_until_a_password_is_rotated(stage, mock):
     task = stage.cli("submit", "Where?", env=client).stdout.strip()
     assert "Paris" in stage.cli("result", task, "--wait", env=client).stdout
     assert not list(stage.folder.glob("*-home/credentials"))
+    assert "runs elsewhere" in stage.cli("run", "Where?", "--model", "another", env=client, status=2).stderr
 
     issued = stage.json("credentials", "clerk", "--rotate")
     assert (clerk.wait(30), supervisor.poll()) == (1, None)
     assert "Get new credentials" in clerk.log.read_text()
+
+    supervisor.terminate()
+    stage.team({"clerk": {}, "scribe": {}}, broker={"tls": True})
+    mock.on("supervisor", call("scribe", instruction="write"), echo)
+    mock.on("scribe", "Dear reader")
+    stage.start("serve", "supervisor")
+    early = stage.start("run", "Write", env=client, ready=False)
+    wait_for(lambda: "the broker does not have below supervisor" in early.log.read_text())
+    stage.cli("reload")
+    stage.start("serve", "scribe")
+    assert "Dear reader" in early.stdout.read()
 
     broker.terminate()
     broker.wait()
@@ -117,6 +129,8 @@ async def test_a_cluster_over_tls_goes_on_without_one_node(stage, mock):
         stage.write(f"{name}/keys.json", (stage.home / "keys.json").read_text())
     others = [stage.start("broker", "--node", name, env={"HUBSPOKE_HOME": name}, ready=False) for name in "bc"]
     stage.up("--node", "a")
+    for name in ("admin", "clerk"):  # the other nodes refuse the new password until they are reloaded
+        stage.cli("credentials", name, "--rotate")
     assert (await stage.run()).status == "done"
     others[0].kill()
     assert "Paris" in (await stage.run()).answer

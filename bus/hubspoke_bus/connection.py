@@ -74,6 +74,7 @@ class Connection:
         self._background: set[asyncio.Task[None]] = set()
         self._opening: asyncio.Timeout | None = None
         self._last_error: Exception | None = None
+        self._refusals = 0
         self.publish = self._nats.publish
         self.flush = self._nats.flush
 
@@ -161,7 +162,10 @@ class Connection:
                 if not answer.error or (answer.error.err_code != NOT_READY and answer.error.code != 429):
                     return answer
             if self.closed or time.monotonic() > give_up:
-                raise Unavailable(f"The broker at {self.credentials.url} does not answer. Check that it is running.")
+                raise Unavailable(
+                    f"The broker at {self.credentials.url} does not answer. "
+                    "Check that it is running, and that its disk has room."
+                )
             await asyncio.sleep(RETRY_SECONDS)
 
     async def api(self, call: str, body: object, kind: type[T]) -> T:
@@ -191,7 +195,9 @@ class Connection:
                 if f'"{subject.lower()}"' in text and not answer.done():
                     answer.set_exception(Denied(f"The {self.credentials.user} credentials may not use {subject}."))
         elif self._opening and not self._opening.expired() and _is_refusal(error):
-            self._opening.reschedule(0)
+            self._refusals += 1
+            if self._refusals > len(self.credentials.servers):  # nodes take up a new password one after another
+                self._opening.reschedule(0)
         log.debug("bus: %r", error)
 
     def _cannot_connect(self) -> Exception:

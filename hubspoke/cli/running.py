@@ -29,7 +29,7 @@ from hubspoke.results import EXIT_STATUS, Result
 from hubspoke.session import open_client, open_reader
 from hubspoke.submission import check_task
 from hubspoke.wording import harmless, sources, spending, warn
-from hubspoke_bus.errors import HubspokeError
+from hubspoke_bus.errors import ConfigError, HubspokeError
 
 if TYPE_CHECKING:
     from hubspoke.team import Team
@@ -123,7 +123,14 @@ def chosen_team(path: Path | None, model: str, base_url: str) -> "Team | None":
 
     running = Home().launcher()
     has_file = path or TEAM_FILE.exists()
-    if Home().is_remote() or (running and running.mode != "read" and not (has_file or model or base_url)):
+    if Home().is_remote():
+        if model or base_url:
+            raise ConfigError(
+                "The team runs elsewhere, on the models that it was started with. "
+                "Leave out --model and --base-url, or give them to `hubspoke serve`."
+            )
+        return None
+    if running and running.mode != "read" and not (has_file or model or base_url):
         return None
     team = find_team(path, model, base_url)
     starts = not running or running.mode == "read"

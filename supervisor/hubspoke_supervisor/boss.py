@@ -1,11 +1,14 @@
 """A boss's calls: assignments to the roles directly below it. Inputs go down, and files come up, through here."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from hubspoke_agents.loop import Job
 from hubspoke_agents.rules import tighter
 from hubspoke_agents.schema import read_arguments
-from hubspoke_bus.messages import Allowance, Assignment, Call, File, Input, Outcome, Reply, Report
+from hubspoke_bus.errors import Denied
+from hubspoke_bus.messages import Allowance, Assignment, Call, File, Input, Notice, Outcome, Reply, Report
 from hubspoke_bus.store import shelf
 from hubspoke_bus.subjects import Address
 from hubspoke_supervisor import budget, prompts
@@ -27,6 +30,19 @@ class BossJob(Job):
             reading = read_arguments(call.arguments, Reading)
             text = self._input(reading.id).text
             return await self.store_outcome(index, Outcome(prompts.page(text, reading.page)))
+        while True:
+            try:
+                return await self._delegate(reply, index, earlier)
+            except Denied:  # the nodes of a cluster, and replicas started by hand, take up a changed team one by one
+                notice = Notice(
+                    f"waiting for {call.role}, which the broker does not have below {self.address.role}: "
+                    f"`hubspoke reload` each broker, and restart {self.address.role} if its team has changed"
+                )
+                await self.store.write(self.address, "step", notice, f"denied{self._child(call, index).path}")
+                await asyncio.sleep(1)
+
+    async def _delegate(self, reply: Reply, index: int, earlier: list[Outcome]) -> Outcome:
+        call = reply.calls[index]
         delegation = Delegation(self, self._child(call, index))
         report = await delegation.stored_report() if self.stored else None
         if not report:
