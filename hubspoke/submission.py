@@ -62,6 +62,8 @@ async def attach(store: Store, address: Address, files: Sequence[Attachment]) ->
         try:
             name, data = file if isinstance(file, tuple) else (Path(file).name, Path(file).read_bytes())
             msgspec.convert(name.encode().decode(), FileName)
+        except msgspec.ValidationError:
+            raise ConfigError(f"Cannot attach a file named {name!r}. Use a plain name, such as sales.csv.") from None
         except (OSError, ValueError) as error:
             raise ConfigError(f"Cannot attach {file[0] if isinstance(file, tuple) else file}: {error}.") from None
         if name in inputs and inputs[name].files[0].sha256 != hashlib.sha256(data).hexdigest():

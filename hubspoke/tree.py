@@ -46,7 +46,9 @@ class Node(Struct):
 
     @property
     def usage(self) -> Usage:
-        return sum((child.usage for child in self.children), self.own_usage)
+        """Only a report knows of a call that was cut off, since that left no reply."""
+        doubt = Usage(estimated=bool(self.report and self.report.usage.estimated))
+        return sum((child.usage for child in self.children), self.own_usage + doubt)
 
     @property
     def pending(self) -> list[Approval]:

@@ -129,6 +129,8 @@ def chosen_team(path: Path | None, model: str, base_url: str) -> "Team | None":
                 "The team runs elsewhere, on the models that it was started with. "
                 "Leave out --model and --base-url, or give them to `hubspoke serve`."
             )
+        if path:
+            warn(f"note: the team runs elsewhere, as it was started there. It cannot be compared with {path}.")
         return None
     if running and running.mode != "read" and not (has_file or model or base_url):
         return None
