@@ -119,3 +119,14 @@ def test_the_manual_gives_each_command_with_its_options(name):
     assert entry
     for argument in application()[name].assemble_argument_collection():
         assert not argument.name.startswith("--") or re.search(rf"{argument.name}(?![\w-])", entry[0])
+
+
+def test_a_client_loads_no_heavy_library_and_leaves_nats_whole():
+    code = """
+import sys
+import hubspoke.cli
+assert not {"aiohttp", "openai", "duckdb", "chardet"} & sys.modules.keys()
+import aiohttp, nats.aio.transport
+assert nats.aio.transport.aiohttp.ClientSession is aiohttp.client.ClientSession
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

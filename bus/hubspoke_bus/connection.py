@@ -13,13 +13,16 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
-from nats import errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 
 from hubspoke_bus.accounts import ADMIN, API, HUB_API
+from hubspoke_bus.deferral import deferred
 from hubspoke_bus.errors import Denied, Unavailable
+
+with deferred("aiohttp"):  # nats-py wants it for WebSockets alone, and it would be a third of a command's time
+    from nats import errors
+    from nats.aio.client import Client
+    from nats.aio.msg import Msg
+    from nats.aio.subscription import Subscription
 
 log = logging.getLogger("hubspoke")
 T = TypeVar("T", bound="Answer")
