@@ -107,6 +107,7 @@ def measure(contender, cell):
 def run_cell(name, chosen, repeat):
     """The median of each figure. Contenders take turns, so that a slow minute costs them all alike."""
     able, cell = CELLS[name]
+    repeat *= 3 if name == "cold" else 1  # a round is a single sample
     rounds = [{one: measure(one, cell) for one in able if one in chosen} for _ in range(repeat)]
     return {
         one: {figure: statistics.median(round_[one][figure] for round_ in rounds) for figure in figures}
