@@ -49,13 +49,18 @@ def to_text(value: Any) -> str:
     return msgspec.json.encode(value, enc_hook=_to_builtin).decode()
 
 
+def unfenced(text: str) -> str:
+    """Without the code fence that models put around JSON."""
+    return text.strip().strip("`").removeprefix("json").strip()
+
+
 def checked_output(value: Any, output_type: Any) -> str:
     """An answer as text; if the role has an output_type, as valid JSON of that type."""
     if output_type is None:
         return to_text(value)
     if isinstance(value, str):
         try:
-            value = msgspec.json.decode(value.strip().strip("`").removeprefix("json"))
+            value = msgspec.json.decode(unfenced(value))
         except ValueError as error:
             raise Refusal(f"The answer must be JSON that fits the schema ({error}). Try again.") from None
     return msgspec.json.encode(convert(value, output_type, "answer"), enc_hook=_to_builtin).decode()

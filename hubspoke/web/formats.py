@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from hubspoke.wording import one_line
+from hubspoke_agents.schema import unfenced
 
 
 class Named(Struct):
@@ -27,7 +28,7 @@ class Format(Struct):
 
     def checked(self, answer: str) -> str:
         """The JSON, without the fence that models put around it. A ValueError says how it does not fit."""
-        text = answer.strip().strip("`").removeprefix("json").strip()
+        text = unfenced(answer)
         if self.type == "json_object":
             msgspec.json.decode(text, type=dict)
             return text

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from hubspoke_agents.journal import Exchange
 from hubspoke_agents.models.base import Prompt, valid_arguments
-from hubspoke_agents.schema import to_text
+from hubspoke_agents.schema import to_text, unfenced
 from hubspoke_bus.messages import Call, Reply, ToolSpec
 
 FORM = '{"calls": [{"name": "TOOL", "arguments": {...}}]}'
@@ -60,7 +60,7 @@ def _as_text(exchange: Exchange) -> Exchange:
 
 def read_calls(reply: Reply) -> None:
     """Only a reply that is nothing but calls makes any: prose may quote them from a fetched page."""
-    text = reply.text.strip().strip("`").removeprefix("json").strip()
+    text = unfenced(reply.text)
     try:
         if calls := _calls_in(msgspec.json.decode(text)):
             reply.calls, reply.text = [Call("", call.name, to_text(call.arguments)) for call in calls], ""
