@@ -122,8 +122,7 @@ def problems(case: Case, result: Result, used: set[str]) -> list[str]:
 def mentions(answer: str, expected: str) -> bool:
     """A number by its value, to as many decimals as are expected. Other text as whole words, in any case."""
     if (number := NUMBER.fullmatch(expected)) and not re.match(r"0\d", expected):
-        wanted, fraction = _value(number), expected.partition(".")[2]
-        decimals = len(fraction[:2] + fraction[2:].rstrip("0"))  # the reader pads 1.234, so that it is no thousand
+        wanted, decimals = _value(number), len(expected.partition(".")[2])
         leeway = Decimal("0.5").scaleb(-decimals) if decimals else 0
         return any(abs(_value(found) - wanted) <= leeway for found in NUMBER.finditer(DATE.sub(" ", answer)))
     words = _plain(expected)
