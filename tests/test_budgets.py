@@ -98,6 +98,7 @@ async def test_what_a_silent_lead_handed_down_is_a_doubt(stage, mock):
     result = await running
     assert (result.status, result.cause, result.usage.estimated) == ("partial", "outcome_unknown", True)
     assert "handed down may have taken effect" in result.reason
+    assert stage.json("show", result.task)["usage"]["estimated"]
 
 
 async def test_confidence_completion_direct_answers_and_escalation(stage, mock):

@@ -95,6 +95,7 @@ def test_separate_homes_work_over_tls_through_a_rotation_and_a_change_of_team(st
     assert "Paris" in stage.cli("result", task, "--wait", env=client).stdout
     assert not list(stage.folder.glob("*-home/credentials"))
     assert "runs elsewhere" in stage.cli("run", "Where?", "--model", "another", env=client, status=2).stderr
+    assert "cannot be compared" in stage.cli("run", "Where?", "--team", "team.toml", env=client).stderr
 
     issued = stage.json("credentials", "clerk", "--rotate")
     assert (clerk.wait(30), supervisor.poll()) == (1, None)
